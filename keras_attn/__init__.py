@@ -1,0 +1,67 @@
+"""Transformer layers, search and training tools for Keras 3, on TensorFlow, JAX and PyTorch."""
+
+from keras_attn.decoding.beam import beam_search
+from keras_attn.decoding.generator import Generator, Hypothesis
+from keras_attn.decoding.inference import InferenceFunction
+from keras_attn.decoding.search import SearchResult, greedy_search, sample
+from keras_attn.functional.attention import attention
+from keras_attn.functional.masks import causal_mask, padding_mask, segment_mask, window_mask
+from keras_attn.functional.positions import segment_positions, sinusoids
+from keras_attn.layers.attention import MultiHeadAttention
+from keras_attn.layers.blocks import DecoderBlock, EncoderBlock
+from keras_attn.layers.embedding import TokenEmbedding
+from keras_attn.layers.feed_forward import FeedForward
+from keras_attn.layers.positions import (
+    ALiBi,
+    LearnedPositions,
+    RelativeBias,
+    RotaryPositions,
+    SinusoidalPositions,
+)
+from keras_attn.layers.residual import AddNorm
+from keras_attn.layers.stacks import Decoder, Encoder
+from keras_attn.training.averaging import AverageWeights, average_weights
+from keras_attn.training.losses import TokenCrossentropy
+from keras_attn.training.metrics import Perplexity, TokenAccuracy
+from keras_attn.training.model import TokenModel
+from keras_attn.training.schedules import TrainingBudget, WarmupSchedule
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ALiBi",
+    "AddNorm",
+    "AverageWeights",
+    "Decoder",
+    "DecoderBlock",
+    "Encoder",
+    "EncoderBlock",
+    "FeedForward",
+    "Generator",
+    "Hypothesis",
+    "InferenceFunction",
+    "LearnedPositions",
+    "MultiHeadAttention",
+    "Perplexity",
+    "RelativeBias",
+    "RotaryPositions",
+    "SearchResult",
+    "SinusoidalPositions",
+    "TokenAccuracy",
+    "TokenCrossentropy",
+    "TokenEmbedding",
+    "TokenModel",
+    "TrainingBudget",
+    "WarmupSchedule",
+    "attention",
+    "average_weights",
+    "beam_search",
+    "causal_mask",
+    "greedy_search",
+    "padding_mask",
+    "sample",
+    "segment_mask",
+    "segment_positions",
+    "sinusoids",
+    "window_mask",
+]

@@ -1,0 +1,65 @@
+"""Checks of arguments, and the type names that the package shares."""
+
+import numbers
+from typing import Any
+
+import keras
+import numpy as np
+
+# Keras has no common base class for the tensors of its backends.
+Tensor = Any
+Shape = tuple[int | None, ...]
+
+
+def positive_int(name: str, value: Any) -> int:
+    """Returns `value` as a Python int. NumPy integers pass; floats and booleans do not."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < 1:
+        raise ValueError(f"`{name}` must be a positive integer, not {value!r}.")
+    return int(value)
+
+
+def optional_positive_int(name: str, value: Any) -> int | None:
+    return None if value is None else positive_int(name, value)
+
+
+def fraction(name: str, value: Any) -> float:
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) < 1:
+        raise ValueError(f"`{name}` must be at least 0 and below 1, not {value!r}.")
+    return float(value)
+
+
+def dtype_of(x: Tensor) -> str:
+    return str(keras.backend.standardize_dtype(x.dtype))
+
+
+def sequence_width(name: str, shape: Shape) -> int:
+    """Returns the last size of a (batch, length, dim) shape."""
+    if len(shape) != 3 or shape[-1] is None:
+        raise ValueError(
+            f"`{name}` must have shape (batch, length, dim) with a known dim, not {tuple(shape)}. "
+            "Token ids go through a `TokenEmbedding` first."
+        )
+    return shape[-1]
+
+
+def require_shape(name: str, x: Tensor, expected: Shape, axes: str, broadcast: bool) -> None:
+    """Compares the sizes that are known before the graph runs."""
+    actual = tuple(x.shape)
+    fits = len(actual) == len(expected) and all(
+        have is None or want is None or have == want or (broadcast and have == 1)
+        for have, want in zip(actual, expected, strict=True)
+    )
+    if not fits:
+        raise ValueError(f"`{name}` must have shape {axes} = {tuple(expected)}, not {actual}.")
+
+
+def boolean_mask(name: str, mask: Tensor) -> Tensor:
+    """Returns `mask` as a tensor. Numbers are refused, as libraries differ on what 0 means."""
+    if not keras.ops.is_tensor(mask) and not keras.backend.is_keras_tensor(mask):
+        mask = keras.ops.convert_to_tensor(np.asarray(mask))
+    if dtype_of(mask) != "bool":
+        raise ValueError(
+            f"`{name}` must be boolean, with True for visible, not {dtype_of(mask)}. For ones and "
+            f"zeros pass `{name} != 0`. Numbers to add to the scores go in `bias`."
+        )
+    return mask

@@ -1,0 +1,137 @@
+"""Beam search, with finished hypotheses kept apart from live ones."""
+
+from typing import Any, NamedTuple
+
+import keras
+from keras import ops
+
+from keras_attn.checks import Tensor, positive_int
+from keras_attn.decoding.search import (
+    SearchResult,
+    Step,
+    is_end,
+    log_probabilities,
+    no_result,
+    pick,
+    start_and_limits,
+)
+
+_NEVER = float("-inf")
+
+
+class _Beams(NamedTuple):
+    last: Tensor  # (batch, beams)
+    ids: Tensor  # (batch, beams, max_length)
+    log_probs: Tensor  # (batch, beams), best first
+    state: Any  # a nest of (batch * beams, ...)
+
+
+def beam_search(
+    step: Step,
+    state: Any,
+    start_ids: Tensor,
+    *,
+    max_length: Tensor,
+    end_id: int | None,
+    limits: Tensor | None = None,
+    beam_size: int = 4,
+    length_penalty: Tensor = 1.0,
+    n_best: int = 1,
+) -> SearchResult:
+    """Follows the `beam_size` likeliest prefixes. The first six arguments are `greedy_search`'s.
+
+    `step` gets batch * beam_size rows, each input's beams side by side. `state` is repeated and
+    reordered to match; what a sentence's beams share is better kept outside it.
+
+    A hypothesis finishes when its end token ranks within the beam. A row stops when no live
+    prefix can enter the n best, or when `beam_size` finished ones all beat the best prefix as
+    it stands. A beam of 1 is therefore greedy search.
+
+    Args:
+        beam_size: How many prefixes stay alive.
+        length_penalty: A score is the log-probability over length ** length_penalty, the end
+            token counted. Higher favours longer output.
+        n_best: How many hypotheses to return, best first. If fewer exist, the rest score -inf.
+
+    >>> def count(tokens, index, state):
+    ...     return 9 * ops.one_hot(tokens + 1, 6), state
+    >>> found = ka.beam_search(count, (), np.array([1]), max_length=3, end_id=3, n_best=2)
+    >>> tuple(found.ids.shape), ops.convert_to_numpy(found.ids)[0, 0].tolist()
+    ((1, 2, 3), [2, 3, 0])
+    """
+    size, n_best = check_beams(beam_size, n_best)
+    start_ids, limits = start_and_limits(start_ids, max_length, limits)
+    batch, slots = ops.shape(start_ids)[0], ops.arange(max_length)
+    first_row = ops.arange(batch)[:, None] * size
+
+    def penalised(log_probs: Tensor, length: Tensor) -> Tensor:
+        return log_probs / ops.power(ops.cast(length, "float32"), length_penalty)
+
+    def body(index: Tensor, done: Tensor, live: _Beams, found: SearchResult) -> tuple[Any, ...]:
+        logits, state = step(ops.reshape(live.last, (-1,)), index, live.state)
+        log_probs, parents, tokens = _candidates(log_probabilities(logits, end_id), live.log_probs)
+        ids = ops.where(ops.equal(slots, index), tokens[:, :, None], pick(live.ids, parents))
+        ended, length = is_end(tokens, end_id), index + 1
+
+        finishes = ops.logical_or(ended[:, :size], (length >= limits)[:, None])
+        finishes = ops.logical_and(finishes, ops.logical_not(done)[:, None])
+        new = SearchResult(
+            ids=ids[:, :size],
+            lengths=ops.zeros_like(found.lengths) + length,
+            scores=ops.where(finishes, penalised(log_probs[:, :size], length), _NEVER),
+            ended=ended[:, :size],
+        )
+        found = _best_of(found, new)
+
+        log_probs, kept = ops.top_k(ops.where(ended, _NEVER, log_probs), size)
+        rows = ops.reshape(first_row + pick(parents, kept), (-1,))
+        live = _Beams(pick(tokens, kept), pick(ids, kept), log_probs, _take_rows(state, rows))
+
+        as_it_stands = penalised(log_probs[:, 0], length)
+        at_best = ops.maximum(as_it_stands, penalised(log_probs[:, 0], limits))
+        settled = ops.logical_or(
+            found.scores[:, n_best - 1] >= at_best, found.scores[:, -1] >= as_it_stands
+        )
+        return length, ops.logical_or(done, ops.logical_or(settled, length >= limits)), live, found
+
+    def keep_going(index: Tensor, done: Tensor, live: _Beams, found: SearchResult) -> Tensor:
+        return ops.logical_not(ops.all(done))
+
+    found = no_result((batch, size), max_length, _NEVER)
+    live = _Beams(
+        last=found.lengths + start_ids[:, None],
+        ids=found.ids,
+        # All beams start alike, so only one may grow.
+        log_probs=ops.where(ops.arange(size) == 0, 0.0, found.scores),
+        state=_take_rows(state, ops.arange(batch * size) // size),
+    )
+    found = ops.while_loop(keep_going, body, (ops.zeros((), "int32"), limits < 1, live, found))[-1]
+    return SearchResult(*(field[:, :n_best] for field in found))
+
+
+def check_beams(beam_size: int, n_best: int) -> tuple[int, int]:
+    beam_size, n_best = positive_int("beam_size", beam_size), positive_int("n_best", n_best)
+    if n_best > beam_size:
+        raise ValueError(f"`n_best={n_best}` needs a `beam_size` as large, not {beam_size}.")
+    return beam_size, n_best
+
+
+def _candidates(next_log_probs: Tensor, log_probs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The best extensions with their beam and token: twice the beam, as half of them may end."""
+    batch, size = ops.shape(log_probs)
+    each = min(size + 1, next_log_probs.shape[-1])
+    best, tokens = ops.top_k(next_log_probs, each)
+    totals = ops.reshape(best, (batch, size, each)) + log_probs[:, :, None]
+    totals, chosen = ops.top_k(ops.reshape(totals, (batch, size * each)), size * min(2, each))
+    tokens = pick(ops.reshape(tokens, (batch, size * each)), chosen)
+    return totals, ops.cast(chosen, "int32") // each, ops.cast(tokens, "int32")
+
+
+def _best_of(old: SearchResult, new: SearchResult) -> SearchResult:
+    both = SearchResult(*(ops.concatenate(pair, axis=1) for pair in zip(old, new, strict=True)))
+    _, best = ops.top_k(both.scores, old.scores.shape[1])
+    return SearchResult(*(pick(field, best) for field in both))
+
+
+def _take_rows(state: Any, rows: Tensor) -> Any:
+    return keras.tree.map_structure(lambda x: ops.take(x, rows, axis=0), state)

@@ -1,0 +1,276 @@
+"""Cached, compiled generation from an embedding and a decoder."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_attn.checks import Tensor, positive_int
+from keras_attn.decoding import beam, search
+from keras_attn.decoding.inference import InferenceFunction
+
+Rows = Sequence[Sequence[int]] | np.ndarray
+
+
+class Hypothesis(NamedTuple):
+    """One generated sequence.
+
+    Attributes:
+        ids: The new tokens, without the prompt and the end token.
+        score: The log-probability, end token included; length-penalised in beam search.
+        ended: False if the length limit came before the end token.
+    """
+
+    ids: list[int]
+    score: float
+    ended: bool
+
+
+class Generator:
+    """Generates from a model's own layers, with a cache, in one compiled loop.
+
+    Args:
+        embedding: The decoder's `TokenEmbedding`.
+        decoder: A `Decoder` or `DecoderBlock`.
+        end_id: The token that ends a sequence, or None.
+        encoder: The layers that turn source ids into the context, in order and starting with
+            a `TokenEmbedding`, such as `[embedding, encoder]`.
+        head: A layer from (batch, length, dim) to logits; `embedding.logits` by default.
+        banned_ids: Tokens never to generate.
+
+    The three methods take `prompts` and, with an encoder, `sources`: lists of ids, or arrays
+    padded on the right. A prompt has at least a start token. `max_length` counts new tokens, and
+    is one number or one for each row. Each row's result is what it would be alone.
+
+    >>> embed, decoder = ka.TokenEmbedding(50, 8, "sinusoidal"), ka.Decoder(1, 2, 16)
+    >>> ids = keras.Input((None,), dtype="int32")
+    >>> model = keras.Model(ids, embed.logits(decoder(embed(ids))))
+    >>> generator = ka.Generator(embed, decoder, end_id=None)
+    >>> [len(found.ids) for found in generator.greedy_search([[1, 7], [1]], max_length=5)]
+    [5, 5]
+    """
+
+    def __init__(
+        self,
+        embedding: keras.Layer,
+        decoder: keras.Layer,
+        *,
+        end_id: int | None,
+        encoder: Sequence[keras.Layer] = (),
+        head: keras.Layer | None = None,
+        banned_ids: Iterable[int] = (),
+    ) -> None:
+        self._embedding, self._decoder, self._head = embedding, decoder, head
+        self._encoder = [encoder] if isinstance(encoder, keras.Layer) else [*encoder]
+        self._end_id = None if end_id is None else int(end_id)
+        self._banned_ids = [int(token) for token in banned_ids]
+        layers = [embedding, decoder, *self._encoder, *([] if head is None else [head])]
+        self._run = InferenceFunction(self._search, layers)
+
+    def greedy_search(
+        self, prompts: Rows, sources: Rows | None = None, *, max_length: int | Sequence[int]
+    ) -> list[Hypothesis]:
+        """The likeliest token at every step; one result for each prompt."""
+        return [row[0] for row in self._generate(prompts, sources, max_length, method="greedy")]
+
+    def beam_search(
+        self,
+        prompts: Rows,
+        sources: Rows | None = None,
+        *,
+        max_length: int | Sequence[int],
+        beam_size: int = 4,
+        length_penalty: float = 1.0,
+        n_best: int = 1,
+    ) -> list[list[Hypothesis]]:
+        """Up to `n_best` results for each prompt, best first; see `keras_attn.beam_search`."""
+        beam_size, n_best = beam.check_beams(beam_size, n_best)
+        settings: dict[str, Any] = {"method": "beam", "beam_size": beam_size, "n_best": n_best}
+        return self._generate(prompts, sources, max_length, [length_penalty], **settings)
+
+    def sample(
+        self,
+        prompts: Rows,
+        sources: Rows | None = None,
+        *,
+        max_length: int | Sequence[int],
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int | None = None,
+    ) -> list[Hypothesis]:
+        """A random result for each prompt; see `keras_attn.sample`."""
+        search.check_sampling(temperature, top_k, top_p)
+        knobs = [temperature] if top_p is None else [temperature, top_p]
+        seed = int(np.random.randint(2**31)) if seed is None else seed
+        settings = {"method": "sample", "top_k": top_k, "use_top_p": top_p is not None}
+        return [r[0] for r in self._generate(prompts, sources, max_length, knobs, seed, **settings)]
+
+    def _generate(
+        self,
+        prompts: Rows,
+        sources: Rows | None,
+        max_length: int | Sequence[int],
+        knobs: Sequence[float] = (),
+        seed: int | None = None,
+        **settings: Any,
+    ) -> list[list[Hypothesis]]:
+        """Pads on the host. `knobs` are the float settings, which change without compiling."""
+        if (sources is None) == bool(self._encoder):
+            raise ValueError("Pass `sources` if, and only if, the generator has an `encoder`.")
+        prompts = self._rows("prompts", prompts)
+        if not prompts:
+            return []
+        _check_ids("prompts", prompts, self._embedding)
+        limits = self._limits(prompts, max_length)
+        prompt_arrays = self._left_padded(prompts)
+        rows, slots = len(prompt_arrays[0]), self._run.padded_size(max(limits))
+        # The shape of `draws` also tells the compiled function how many slots there are.
+        draws = np.zeros((rows, slots), "float32")
+        for row in range(len(prompts) if seed is not None else 0):
+            draws[row] = np.random.default_rng([seed or 0, row]).random(slots, "float32")
+        arrays = [*prompt_arrays, np.pad(limits, (0, rows - len(limits))).astype("int32"), draws]
+        arrays.append(np.array(knobs, "float32"))
+        if sources is not None:
+            arrays.append(self._padded_sources(sources, len(prompts)))
+        found = self._run(*arrays, long_prompts=max(map(len, prompts)) > 1, **settings)
+        return [_hypotheses(*(field[row] for field in found)) for row in range(len(prompts))]
+
+    def _search(
+        self,
+        prompts: Tensor,
+        prompt_mask: Tensor,
+        limits: Tensor,
+        draws: Tensor,
+        knobs: Tensor,
+        sources: Tensor | None = None,
+        *,
+        method: str,
+        long_prompts: bool,
+        **settings: Any,
+    ) -> search.SearchResult:
+        slots = ops.shape(draws)[1]
+        step, state = self._start(prompts, prompt_mask, sources, slots, long_prompts)
+        common: dict[str, Any] = {"max_length": slots, "end_id": self._end_id, "limits": limits}
+        common |= {"step": step, "state": state, "start_ids": prompts[:, -1]}
+        if method == "beam":
+            return beam.beam_search(**common, length_penalty=knobs[0], **settings)
+        if method == "sample":
+            top_p = knobs[1] if settings["use_top_p"] else None
+            choose = search.sampler(draws, knobs[0], settings["top_k"], top_p)
+            found = search.extend(**common, choose=choose)
+        else:
+            found = search.greedy_search(**common)
+        return search.SearchResult(*(ops.expand_dims(field, 1) for field in found))
+
+    def _start(
+        self, prompts: Tensor, mask: Tensor, sources: Tensor | None, slots: Tensor, prefill: bool
+    ) -> tuple[search.Step, Any]:
+        """Reads the sources and all but the last token of the prompts; returns the next step."""
+        context = sources
+        for layer in self._encoder:
+            context = layer(context)
+        if context is not None:
+            context = self._decoder.project_context(context)
+
+        def decode(ids: Tensor, mask: Tensor, positions: Tensor, cache: Any, offset: Tensor) -> Any:
+            if self._embedding.positions is None:
+                x = self._embedding(ids)
+            else:  # A finished row goes on being computed, and must stay inside the table.
+                last = (self._embedding.max_length or 2**31) - 1
+                x = self._embedding(ids, positions=ops.clip(positions, 0, last))
+            return self._decoder(x, context, padding_mask=mask, cache=cache, offset=offset)
+
+        batch, width = ops.shape(prompts)
+        positions = ops.cumsum(ops.cast(mask, "int32"), axis=1) - 1
+        cache = self._decoder.init_cache(batch, width - 1 + slots)
+        if prefill:
+            _, cache = decode(prompts[:, :-1], mask[:, :-1], positions[:, :-1], cache, 0)
+
+        pad_id = self._embedding.pad_id
+
+        def step(tokens: Tensor, index: Tensor, state: Any) -> tuple[Tensor, Any]:
+            cache, first = state
+            ids = tokens[:, None]
+            # A generated padding token is hidden, as it would be in a full pass.
+            real = ops.logical_or(ops.not_equal(ids, -1 if pad_id is None else pad_id), index == 0)
+            hidden, cache = decode(ids, real, first + index, cache, width - 1 + index)
+            logits = (self._head or self._embedding.logits)(hidden)[:, 0]
+            if self._banned_ids:
+                banned = np.zeros(logits.shape[-1], "float32")
+                banned[self._banned_ids] = -np.inf
+                logits = ops.add(logits, banned)
+            return logits, (cache, first)
+
+        return step, (cache, positions[:, -1:])
+
+    def _rows(self, name: str, rows: Rows) -> list[list[int]]:
+        """Lists of ids without their trailing padding. A first token is never padding."""
+        result = []
+        for row in ops.convert_to_numpy(rows) if ops.is_tensor(rows) else rows:
+            ids = np.asarray(row)
+            if ids.ndim != 1 or not ids.size or ids.dtype.kind not in "iu":
+                raise ValueError(f"`{name}` must hold one list of ids for each row, not {row!r}.")
+            real = np.flatnonzero(ids != self._embedding.pad_id)
+            result.append(ids[: max(real, default=0) + 1].tolist())
+        return result
+
+    def _limits(self, prompts: list[list[int]], max_length: int | Sequence[int]) -> list[int]:
+        each = [max_length] * len(prompts) if np.ndim(max_length) == 0 else max_length
+        limits = [positive_int("max_length", limit) for limit in np.asarray(each).tolist()]
+        if len(limits) != len(prompts):
+            raise ValueError(f"There are {len(prompts)} prompts but {len(limits)} `max_length`s.")
+        needed = max(len(prompt) + limit - 1 for prompt, limit in zip(prompts, limits, strict=True))
+        if needed > (self._embedding.max_length or needed):
+            raise ValueError(
+                f"A prompt and its `max_length` need {needed} positions, but the embedding has "
+                f"{self._embedding.max_length}. Shorten the prompt or lower `max_length`."
+            )
+        return limits
+
+    def _left_padded(self, prompts: list[list[int]]) -> tuple[np.ndarray, np.ndarray]:
+        """With the padding in front, every row writes to the same slot of the cache."""
+        shape = [self._run.padded_size(size) for size in (len(prompts), max(map(len, prompts)))]
+        ids, mask = np.zeros(shape, "int32"), np.zeros(shape, "bool")
+        for row, prompt in enumerate(prompts):
+            ids[row, -len(prompt) :] = prompt
+            mask[row, -len(prompt) :] = True
+        return ids, mask
+
+    def _padded_sources(self, sources: Rows, count: int) -> np.ndarray:
+        rows = self._rows("sources", sources)
+        if len(rows) != count:
+            raise ValueError(f"There are {count} prompts but {len(rows)} sources.")
+        first = self._encoder[0]
+        if getattr(first, "pad_id", None) is None:
+            raise ValueError(
+                "`encoder` must start with a `TokenEmbedding` that has a `pad_id`, as in "
+                "`encoder=[embedding, encoder]`."
+            )
+        _check_ids("sources", rows, first)
+        return self._run.pad(rows, first.pad_id, first.max_length)
+
+
+def _check_ids(name: str, rows: list[list[int]], embedding: keras.Layer) -> None:
+    """Raises on the host what a compiled program could only answer with NaN."""
+    for row in rows:
+        if min(row) < 0 or max(row) >= embedding.vocab_size:
+            raise ValueError(f"`{name}` must be ids from 0 to {embedding.vocab_size - 1}: {row}.")
+        if len(row) > (embedding.max_length or len(row)):
+            raise ValueError(
+                f"One of the `{name}` has {len(row)} tokens, but the embedding has only "
+                f"{embedding.max_length} positions. Shorten it."
+            )
+
+
+def _hypotheses(ids: Any, lengths: Any, scores: Any, ended: Any) -> list[Hypothesis]:
+    found = [
+        Hypothesis(row[: length - int(end)].tolist(), float(score), bool(end))
+        for row, length, score, end in zip(ids, lengths, scores, ended, strict=True)
+        if score != -np.inf
+    ]
+    if not found or np.isnan(scores).any():
+        raise FloatingPointError("The model's logits are not finite. Did its training diverge?")
+    return found

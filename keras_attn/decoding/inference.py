@@ -1,0 +1,65 @@
+"""Compiled inference on any backend."""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_attn import backend
+
+
+class InferenceFunction:
+    """Compiles a function of tensors for inference: NumPy arrays in, NumPy arrays out.
+
+    TensorFlow traces one graph for all shapes, JAX compiles one program for each shape, and
+    PyTorch runs without gradients. `pad` keeps the shapes few where that matters.
+
+    Args:
+        function: Positional arguments are tensors. Keyword arguments are plain settings, and each
+            new combination of them compiles again.
+        layers: The built layers that the function uses. It always sees their current weights.
+
+    >>> embed = ka.TokenEmbedding(10, 4)
+    >>> embed.build()
+    >>> vectors = ka.InferenceFunction(embed, [embed])
+    >>> vectors(vectors.pad([[5, 6, 7], [8]], 0))[:2, :3].shape
+    (2, 3, 4)
+    """
+
+    def __init__(self, function: Callable[..., Any], layers: Iterable[keras.Layer]) -> None:
+        self._function = function
+        self._layers = list(layers)
+        self._compiled: dict[Any, Callable[..., Any]] = {}
+
+    def __call__(self, *arrays: Any, **settings: Any) -> Any:
+        arrays = tuple(np.asarray(array) for array in arrays)
+        key = (*((array.ndim, array.dtype) for array in arrays), *sorted(settings.items()))
+        if key not in self._compiled:
+            self._compiled[key] = self._compile(arrays, settings)
+        return keras.tree.map_structure(keras.ops.convert_to_numpy, self._compiled[key](*arrays))
+
+    def padded_size(self, size: int) -> int:
+        """`size`, or the next power of two where every new shape would compile again."""
+        return 1 << (size - 1).bit_length() if backend.compiles_each_shape() else size
+
+    def pad(
+        self, rows: Sequence[Sequence[int]], pad_id: int, max_length: int | None = None
+    ) -> np.ndarray:
+        """Pads rows of ids on the right. It may add rows, and columns up to `max_length`."""
+        longest = max(1, *map(len, rows))
+        length = self.padded_size(max(longest, 16) if backend.compiles_each_shape() else longest)
+        length = max(longest, min(length, max_length or length))
+        array = np.full((self.padded_size(len(rows)), length), pad_id, "int32")
+        for target, row in zip(array, rows, strict=False):
+            target[: len(row)] = row
+        return array
+
+    def _compile(self, arrays: Sequence[Any], settings: dict[str, Any]) -> Callable[..., Any]:
+        for layer in self._layers:
+            if not layer.built:
+                raise ValueError(f"Layer '{layer.name}' has no weights yet. Call the model first.")
+        variables = {id(v): v for layer in self._layers for v in layer.variables}
+        function = functools.partial(self._function, **settings)
+        return backend.compile_function(function, list(variables.values()), arrays)

@@ -1,0 +1,1 @@
+"""Operations on tensors that own no weights."""

@@ -1,0 +1,70 @@
+"""Masks. All are boolean, and True means visible."""
+
+from keras import ops
+
+from keras_attn.checks import Tensor, optional_positive_int, positive_int
+
+
+def padding_mask(token_ids: Tensor, pad_id: int = 0) -> Tensor:
+    """Marks the real tokens: (batch, length) ids give a (batch, length) mask.
+
+    >>> ops.convert_to_numpy(ka.padding_mask(np.array([[5, 6, 0]])))
+    array([[ True,  True, False]])
+    """
+    return ops.not_equal(token_ids, pad_id)
+
+
+def causal_mask(length: Tensor) -> Tensor:
+    """The look-ahead mask, (1, length, length): a token sees itself and those before it.
+
+    Layers derive this themselves from `causal=True`; use it for pictures and for mixing masks.
+
+    >>> ops.convert_to_numpy(ka.causal_mask(2))
+    array([[[ True, False],
+            [ True,  True]]])
+    """
+    positions = ops.arange(length)
+    return position_mask(positions, positions, causal=True, window=None)
+
+
+def window_mask(length: Tensor, window: int, causal: bool = False) -> Tensor:
+    """A sliding window, (1, length, length): a token sees those less than `window` places away.
+
+    >>> ops.convert_to_numpy(ka.window_mask(4, window=2))[0, 1]
+    array([ True,  True,  True, False])
+    """
+    positions = ops.arange(length)
+    return position_mask(positions, positions, causal, positive_int("window", window))
+
+
+def segment_mask(segment_ids: Tensor, context_segment_ids: Tensor | None = None) -> Tensor:
+    """Keeps packed sequences apart: a token sees only those with its own segment id.
+
+    (batch, length) ids give a (batch, length, length) mask. With the (batch, context_length)
+    ids of a packed context, the mask is (batch, length, context_length).
+
+    >>> ops.convert_to_numpy(ka.segment_mask(np.array([[1, 1, 2]])))[0, 0]
+    array([ True,  True, False])
+    """
+    keys = segment_ids if context_segment_ids is None else context_segment_ids
+    return ops.equal(ops.expand_dims(segment_ids, 2), ops.expand_dims(keys, 1))
+
+
+def position_mask(queries: Tensor, keys: Tensor, causal: bool, window: int | None) -> Tensor | None:
+    """The (1, queries, keys) mask for two vectors of positions, or None if nothing is hidden."""
+    window = optional_positive_int("window", window)
+    if not causal and window is None:
+        return None
+    distance = queries[None, :, None] - keys[None, None, :]
+    return all_of(
+        distance >= 0 if causal else None, None if window is None else ops.abs(distance) < window
+    )
+
+
+def all_of(*masks: Tensor | None) -> Tensor | None:
+    """What is visible in every mask that is not None."""
+    combined = None
+    for mask in masks:
+        if mask is not None:
+            combined = mask if combined is None else ops.logical_and(combined, mask)
+    return combined

@@ -1,0 +1,86 @@
+"""Position schemes as functions of integer positions. Angles are always float32."""
+
+import math
+
+import numpy as np
+from keras import ops
+
+from keras_attn.checks import Tensor, positive_int
+
+
+def sinusoids(
+    positions: Tensor, dim: int, interleaved: bool = True, base: float = 10_000.0
+) -> Tensor:
+    """The sinusoidal encoding: integer positions of shape (...) give float32 (..., dim).
+
+    Sines and cosines alternate, as in the paper, or with `interleaved=False` all the sines
+    come first, as in Marian.
+
+    >>> ops.convert_to_numpy(ka.sinusoids(np.array([0]), dim=4))
+    array([[0., 1., 0., 1.]], dtype=float32)
+    """
+    dim = positive_int("dim", dim)
+    angles = _angles(positions, dim, base)
+    return _join_pairs(ops.sin(angles), ops.cos(angles), interleaved)
+
+
+def rotate(x: Tensor, positions: Tensor, interleaved: bool, base: float) -> Tensor:
+    """Turns pairs of features of (..., dim) by `positions`, which broadcasts against (...)."""
+    angles = _angles(positions, x.shape[-1], base)
+    sin, cos = ops.sin(angles), ops.cos(angles)
+    wide = ops.cast(x, "float32")
+    first, second = (wide[..., 0::2], wide[..., 1::2]) if interleaved else ops.split(wide, 2, -1)
+    turned = _join_pairs(first * cos - second * sin, first * sin + second * cos, interleaved)
+    return ops.cast(turned, x.dtype)
+
+
+def segment_positions(segment_ids: Tensor) -> Tensor:
+    """Positions that restart with each packed sequence: (batch, length) to (batch, length).
+
+    >>> ops.convert_to_numpy(ka.segment_positions(np.array([[1, 1, 1, 2, 2]])))
+    array([[0, 1, 2, 0, 1]], dtype=int32)
+    """
+    changes = ops.not_equal(segment_ids, ops.roll(segment_ids, 1, axis=1))
+    run = ops.cumsum(ops.cast(changes, "int32"), axis=1)
+    index = ops.cumsum(ops.ones_like(run), axis=1)
+    earlier = ops.greater(ops.expand_dims(index, 2), ops.expand_dims(index, 1))
+    same_run = ops.equal(ops.expand_dims(run, 2), ops.expand_dims(run, 1))
+    return ops.sum(ops.cast(ops.logical_and(earlier, same_run), "int32"), axis=2)
+
+
+def alibi_slopes(num_heads: int) -> np.ndarray:
+    """A geometric series; heads past a power of two take every other slope of the next one."""
+    whole = 2 ** int(math.log2(num_heads))
+    exponents = np.concatenate([np.arange(whole) + 1.0, np.arange(num_heads - whole) + 0.5])
+    return (2.0 ** (-8.0 * exponents / whole)).astype("float32")
+
+
+def relative_buckets(
+    relative: Tensor, num_buckets: int, max_distance: int, bidirectional: bool
+) -> Tensor:
+    """T5's bucket for each key position minus query position: exact nearby, logarithmic afar."""
+    per_side = num_buckets // 2 if bidirectional else num_buckets
+    exact = per_side // 2
+    # A table made once: float32 logarithms would round differently on each backend.
+    distances = np.arange(max_distance + 1)
+    growth = np.log(np.maximum(distances, exact) / exact) / np.log(max_distance / exact)
+    far = np.minimum(exact + (growth * (per_side - exact) + 1e-9).astype(int), per_side - 1)
+    table = np.where(distances < exact, distances, far).astype("int32")
+
+    distance = ops.abs(relative) if bidirectional else ops.maximum(-relative, 0)
+    buckets = ops.take(ops.convert_to_tensor(table), ops.minimum(distance, max_distance), axis=0)
+    return buckets + ops.cast(relative > 0, "int32") * per_side if bidirectional else buckets
+
+
+def _angles(positions: Tensor, dim: int, base: float) -> Tensor:
+    if dim % 2:
+        raise ValueError(f"Sinusoidal and rotary positions need an even size, not {dim}.")
+    frequencies = (base ** (-np.arange(0, dim, 2) / dim)).astype("float32")
+    return ops.multiply(ops.expand_dims(ops.cast(positions, "float32"), -1), frequencies)
+
+
+def _join_pairs(first: Tensor, second: Tensor, interleaved: bool) -> Tensor:
+    if not interleaved:
+        return ops.concatenate([first, second], axis=-1)
+    *leading, half = ops.shape(first)
+    return ops.reshape(ops.stack([first, second], axis=-1), (*leading, 2 * half))

@@ -1,0 +1,255 @@
+"""Multi-head attention: self, causal and cross, with or without a cache."""
+
+import inspect
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_attn.checks import (
+    Shape,
+    Tensor,
+    optional_positive_int,
+    positive_int,
+    require_shape,
+    sequence_width,
+)
+from keras_attn.functional.attention import attention_weights, mix_values, scores_bias, scores_mask
+from keras_attn.functional.masks import all_of, position_mask
+from keras_attn.layers.cache import Cache, empty_cache, write_cache
+from keras_attn.layers.dropout import Dropout
+from keras_attn.layers.padding import explicit_mask, given_mask, with_mask
+from keras_attn.layers.parts import (
+    as_rows,
+    dense,
+    register,
+    resolve_part,
+    serialize_shared_part,
+    spec_like,
+)
+from keras_attn.layers.positions import ALiBi, RelativeBias, RotaryPositions, ScoreBias
+
+_POSITIONS = {"rotary": RotaryPositions, "alibi": ALiBi, "relative": RelativeBias}
+_SETTINGS = ("num_heads", "num_kv_heads", "head_dim", "causal", "window", "scale", "use_bias")
+
+
+@register
+class MultiHeadAttention(keras.Layer):
+    """Attention from (batch, length, dim) to itself or to a context; returns the same shape.
+
+    Args:
+        num_heads: The number of query heads.
+        num_kv_heads: Fewer key/value heads, for grouped-query attention. Divides `num_heads`.
+        head_dim: The size of each head; dim / num_heads if not given.
+        causal: A token sees only itself and those before it.
+        window: A token sees only those less than `window` places away.
+        positions: None, "rotary", "alibi", "relative", or a `RotaryPositions`, `ALiBi` or
+            `RelativeBias`.
+        dropout: The rate on the attention weights.
+        scale: Multiplies the scores; 1 / sqrt(head_dim) if not given.
+        use_bias: Whether the four projections have biases.
+
+    Call arguments:
+        context: (batch, context_length, context_dim) for cross-attention, or the result of
+            `project_context`.
+        padding_mask, context_mask: Boolean (batch, length) masks of `x` and `context`, True for
+            real tokens. By default, the masks that Keras carries with those tensors.
+        attention_mask: Boolean (batch, queries, keys) or (batch, heads, queries, keys).
+        bias: Added to the scores: (batch, heads, queries, keys). Axes of size 1 broadcast.
+        cache: From `init_cache`. The result is then `(output, new_cache)`, and the keys of
+            `attention_mask` and `bias` are all the cache's slots.
+        offset: The position of the first token of `x`. Required with a cache.
+        return_weights: Append the (batch, heads, queries, keys) weights, before dropout.
+
+    >>> x, context = np.ones((2, 3, 8), "float32"), np.ones((2, 5, 8), "float32")
+    >>> output, weights = ka.MultiHeadAttention(4)(x, context=context, return_weights=True)
+    >>> tuple(output.shape), tuple(weights.shape)
+    ((2, 3, 8), (2, 4, 3, 5))
+    """
+
+    def __init__(
+        self,
+        num_heads: int,
+        *,
+        num_kv_heads: int | None = None,
+        head_dim: int | None = None,
+        causal: bool = False,
+        window: int | None = None,
+        positions: str | keras.Layer | None = None,
+        dropout: float = 0.0,
+        scale: float | None = None,
+        use_bias: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.supports_masking = True
+        self.num_heads = positive_int("num_heads", num_heads)
+        self.num_kv_heads = optional_positive_int("num_kv_heads", num_kv_heads) or self.num_heads
+        if self.num_heads % self.num_kv_heads:
+            raise ValueError(f"`num_kv_heads={num_kv_heads}` must divide `num_heads={num_heads}`.")
+        self.head_dim = optional_positive_int("head_dim", head_dim)
+        self.causal = bool(causal)
+        self.window = optional_positive_int("window", window)
+        self.scale = None if scale is None else float(scale)
+        self.use_bias = bool(use_bias)
+        self.positions = resolve_part(
+            "positions", positions, _POSITIONS, (RotaryPositions, ALiBi, RelativeBias)
+        )
+        self.dropout = Dropout(dropout, dtype=self.dtype_policy, name="dropout")
+
+    def build(self, x_shape: Shape, context_shape: Shape | None = None) -> None:
+        dim = sequence_width("x", x_shape)
+        context_dim = dim if context_shape is None else sequence_width("context", context_shape)
+        if self.head_dim is None and dim % self.num_heads:
+            raise ValueError(
+                f"A width of {dim} does not split into {self.num_heads} heads. Choose a "
+                "`num_heads` that divides it, or give `head_dim`."
+            )
+        size = self._head_size = self.head_dim or dim // self.num_heads
+        self.query = dense(self, "query", dim, self.num_heads * size)
+        self.key = dense(self, "key", context_dim, self.num_kv_heads * size)
+        self.value = dense(self, "value", context_dim, self.num_kv_heads * size)
+        self.merge = dense(self, "merge", self.num_heads * size, dim)
+
+        if isinstance(self.positions, RotaryPositions):
+            self.positions.build((None, None, self.num_heads, size))
+        elif self.positions is not None and not self.positions.built:
+            self.positions.build((None, self.num_heads, None, None))
+        elif self.positions is not None and self.positions.num_heads != self.num_heads:
+            raise ValueError(
+                f"`positions` already serves {self.positions.num_heads} heads, and this layer has "
+                f"{self.num_heads}. Give it a {type(self.positions).__name__} of its own."
+            )
+
+    def init_cache(self, batch_size: Tensor, max_length: Tensor) -> Cache:
+        """An empty cache with slots for the keys and values of `max_length` tokens."""
+        self._require_built("init_cache")
+        shape = (batch_size, self.num_kv_heads, max_length, self._head_size)
+        return empty_cache(shape, self.compute_dtype)
+
+    def project_context(self, context: Tensor, context_mask: Tensor | None = None) -> Cache:
+        """The keys and values of a context, to pass as `context` at every decoding step.
+
+        `x` may then have several consecutive rows, such as beams, for each row of the context.
+        """
+        self._require_built("project_context")
+        mask = explicit_mask("context_mask", context, context_mask)
+        return self._keys_and_values(context, mask, offset=0)
+
+    def call(
+        self,
+        x: Tensor,
+        context: Tensor | Cache | None = None,
+        padding_mask: Tensor | None = None,
+        context_mask: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        bias: Tensor | None = None,
+        cache: Cache | None = None,
+        offset: Tensor | None = None,
+        return_weights: bool = False,
+        training: bool | None = None,
+    ) -> Any:
+        _check_combination(x, context, context_mask, cache, offset)
+        padding_mask = explicit_mask("padding_mask", x, padding_mask)
+        start = ops.cast(0 if offset is None else offset, "int32")
+        if context is None:
+            source = self._keys_and_values(x, padding_mask, start)
+        elif isinstance(context, dict):
+            source = context
+        else:
+            source = self.project_context(context, context_mask)
+        if cache is not None:
+            source = cache = write_cache(cache, source, start)
+
+        rows, length, dim = ops.shape(x)
+        batch, _, num_keys, _ = ops.shape(source["keys"])
+        queries = ops.arange(length) + start
+        keys = ops.arange(num_keys) + (start if context is None and cache is None else 0)
+        q = self._heads(self.query, x, self.num_heads, start)
+        if isinstance(context, dict):  # Beams are extra queries, so the context is not repeated.
+            q = ops.reshape(q, (batch, rows // batch * length, self.num_heads, self._head_size))
+            queries = ops.tile(queries, [rows // batch])
+
+        shape = (q.shape[0], self.num_heads, q.shape[1], source["keys"].shape[2])
+        hint = "`padding_mask`" if context is None else "`context_mask`"
+        mask = all_of(
+            source["mask"][:, None, None, :] if "mask" in source else None,
+            scores_mask("attention_mask", attention_mask, shape, hint),
+            position_mask(queries, keys, self.causal, self.window),
+        )
+        bias = scores_bias(bias, shape)
+        if isinstance(self.positions, ScoreBias):
+            by_position = self.positions.bias(queries, keys)
+            bias = by_position if bias is None else by_position + ops.cast(bias, "float32")
+
+        weights = attention_weights(ops.swapaxes(q, 1, 2), source["keys"], mask, bias, self.scale)
+        heads = mix_values(self.dropout(weights, training=training), source["values"])
+        merged = ops.reshape(ops.swapaxes(heads, 1, 2), (-1, self.num_heads * self._head_size))
+        output = ops.reshape(self.merge(merged), (rows, length, dim))
+
+        extras = [] if cache is None else [cache]
+        if return_weights:
+            by_row = (rows, length, self.num_heads, num_keys)
+            extras.append(ops.swapaxes(ops.reshape(ops.swapaxes(weights, 1, 2), by_row), 1, 2))
+        output = with_mask(output, padding_mask)
+        return (output, *extras) if extras else output
+
+    def _keys_and_values(self, x: Tensor, mask: Tensor | None, offset: Tensor) -> Cache:
+        keys = self._heads(self.key, x, self.num_kv_heads, offset)
+        values = self._heads(self.value, x, self.num_kv_heads, offset=None)
+        source = {"keys": ops.swapaxes(keys, 1, 2), "values": ops.swapaxes(values, 1, 2)}
+        return source if mask is None else {**source, "mask": mask}
+
+    def _heads(
+        self, project: keras.Layer, x: Tensor, num_heads: int, offset: Tensor | None
+    ) -> Tensor:
+        """Gives (batch, length, heads, size), rotated from `offset` on if positions are rotary."""
+        x = ops.reshape(project(as_rows(x)), (*ops.shape(x)[:2], num_heads, self._head_size))
+        if offset is not None and isinstance(self.positions, RotaryPositions):
+            return self.positions.rotate(x, offset=offset)
+        return x
+
+    def _require_built(self, method: str) -> None:
+        if not self.built:
+            raise ValueError(f"`{method}` needs a built layer. Call the layer on an input first.")
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape
+
+    def compute_output_spec(self, *args: Any, **kwargs: Any) -> Any:
+        arguments = inspect.signature(self.call).bind(*args, **kwargs).arguments
+        x, context, cache = arguments["x"], arguments.get("context"), arguments.get("cache")
+        extras = [] if cache is None else [keras.tree.map_structure(spec_like, cache)]
+        if arguments.get("return_weights"):
+            source = cache or (x if context is None else context)
+            num_keys = source["keys"].shape[2] if isinstance(source, dict) else source.shape[1]
+            shape = (x.shape[0], self.num_heads, x.shape[1], num_keys)
+            extras.append(keras.KerasTensor(shape, self.compute_dtype))
+        return (spec_like(x), *extras) if extras else spec_like(x)
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            **{name: getattr(self, name) for name in _SETTINGS},
+            "positions": serialize_shared_part(self.positions),
+            "dropout": self.dropout.rate,
+        }
+
+
+def _check_combination(
+    x: Tensor, context: Any, context_mask: Any, cache: Cache | None, offset: Any
+) -> None:
+    if cache is not None and offset is None:
+        raise ValueError("With `cache`, pass `offset`: the number of tokens that it already holds.")
+    if cache is not None and context is not None:
+        raise ValueError(
+            "`cache` is for self-attention. To compute the keys and values of a context once, "
+            "pass `context=layer.project_context(context)`."
+        )
+    if context is not None and not isinstance(context, dict):
+        require_shape("context", context, (x.shape[0], None, None), "(batch, length, dim)", False)
+    elif given_mask(context_mask) is not None:
+        raise ValueError(
+            "`context_mask` needs a plain `context`. The mask of `x` is `padding_mask`, and "
+            "that of a projected context goes to `project_context`."
+        )

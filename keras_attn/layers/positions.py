@@ -1,0 +1,240 @@
+"""Position layers. Each attaches in one place: the embedding, queries and keys, or the scores."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_attn.backend import guard
+from keras_attn.checks import Shape, Tensor, dtype_of, positive_int, require_shape, sequence_width
+from keras_attn.functional import positions as schemes
+from keras_attn.layers.parts import register, spec_like
+
+
+class _Positions(keras.Layer):
+    """A layer that returns its input with positions worked in."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.supports_masking = True
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape
+
+    def compute_output_spec(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        return spec_like(x)
+
+    def _positions(self, x: Tensor, positions: Tensor | None, offset: Tensor) -> Tensor:
+        """(batch or 1, length) integers for a tensor of shape (batch, length, ...)."""
+        if positions is None:
+            return ops.arange(ops.shape(x)[1], dtype="int32")[None] + ops.cast(offset, "int32")
+        if "int" not in dtype_of(positions):
+            raise ValueError(f"`positions` must be integers, not {dtype_of(positions)}.")
+        require_shape("positions", positions, (x.shape[0], None), "(batch, length)", broadcast=True)
+        require_shape("positions", positions, (None, x.shape[1]), "(batch, length)", False)
+        return ops.cast(positions, "int32") + ops.cast(offset, "int32")
+
+
+class _Waves(_Positions):
+    """The settings that the sinusoidal and the rotary scheme share."""
+
+    def __init__(self, interleaved: bool, base: float, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        if not base > 0:
+            raise ValueError(f"`base` must be above 0, not {base!r}.")
+        self.interleaved, self.base = bool(interleaved), float(base)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "interleaved": self.interleaved, "base": self.base}
+
+
+@register
+class SinusoidalPositions(_Waves):
+    """Adds the fixed sinusoidal encoding to (batch, length, dim), at any length.
+
+    Args:
+        interleaved: Sines and cosines alternate. If False, the sines fill the first half.
+        base: The longest wavelength, over 2 pi.
+
+    Call arguments: `positions`, (batch, length) integers that replace 0, 1, 2, ...; and `offset`,
+    which is added to them.
+
+    >>> tuple(ka.SinusoidalPositions()(np.zeros((2, 5, 8), "float32")).shape)
+    (2, 5, 8)
+    """
+
+    def __init__(self, interleaved: bool = True, base: float = 10_000.0, **kwargs: Any) -> None:
+        super().__init__(interleaved, base, **kwargs)
+
+    def build(self, input_shape: Shape) -> None:
+        if sequence_width("x", input_shape) % 2:
+            raise ValueError(f"Sinusoidal positions need an even dim, not {input_shape[-1]}.")
+
+    def call(self, x: Tensor, positions: Tensor | None = None, offset: Tensor = 0) -> Tensor:
+        positions = self._positions(x, positions, offset)
+        table = schemes.sinusoids(positions, x.shape[-1], self.interleaved, self.base)
+        return x + ops.cast(table, x.dtype)
+
+
+@register
+class LearnedPositions(_Positions):
+    """Adds a trained vector for each position to (batch, length, dim).
+
+    A position of `max_length` or more is an error. Call arguments: as `SinusoidalPositions`.
+
+    >>> tuple(ka.LearnedPositions(max_length=16)(np.zeros((2, 5, 8), "float32")).shape)
+    (2, 5, 8)
+    """
+
+    def __init__(self, max_length: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.max_length = positive_int("max_length", max_length)
+
+    def build(self, input_shape: Shape) -> None:
+        self.table = self.add_weight(
+            name="table",
+            shape=(self.max_length, sequence_width("x", input_shape)),
+            initializer=keras.initializers.RandomNormal(stddev=0.02),
+        )
+
+    def call(self, x: Tensor, positions: Tensor | None = None, offset: Tensor = 0) -> Tensor:
+        too_long = (
+            f"The input is too long for learned positions with `max_length={self.max_length}`. "
+            "Shorten it, raise `max_length`, or use sinusoidal or rotary positions."
+        )
+        if positions is None and (x.shape[1] or 0) > self.max_length:
+            raise ValueError(f"{too_long} Its length is {x.shape[1]}.")
+        positions = self._positions(x, positions, offset)
+        known = ops.clip(positions, 0, self.max_length - 1)
+        return x + guard(ops.take(self.table, known, axis=0), known == positions, too_long)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "max_length": self.max_length}
+
+
+@register
+class RotaryPositions(_Waves):
+    """Rotates queries or keys, (batch, length, heads, dim), so that scores depend on distance.
+
+    Args:
+        interleaved: Pairs are neighbouring features, as in RoFormer. If False, feature i pairs
+            with feature i + dim / 2, as in GPT-NeoX and Llama.
+        base: The longest wavelength, over 2 pi.
+
+    Call arguments: as `SinusoidalPositions`.
+
+    >>> layer = ka.MultiHeadAttention(2, positions=ka.RotaryPositions(base=500_000))
+    >>> tuple(layer(np.zeros((2, 5, 8), "float32")).shape)
+    (2, 5, 8)
+    """
+
+    def __init__(self, interleaved: bool = False, base: float = 10_000.0, **kwargs: Any) -> None:
+        super().__init__(interleaved, base, **kwargs)
+
+    def build(self, input_shape: Shape) -> None:
+        if len(input_shape) != 4 or (input_shape[-1] or 1) % 2:
+            raise ValueError(
+                "Rotary positions need (batch, length, heads, dim) with an even dim, "
+                f"not {tuple(input_shape)}."
+            )
+
+    def call(self, x: Tensor, positions: Tensor | None = None, offset: Tensor = 0) -> Tensor:
+        return self.rotate(x, positions, offset)
+
+    def rotate(self, x: Tensor, positions: Tensor | None = None, offset: Tensor = 0) -> Tensor:
+        """As calling the layer, but in the dtype of `x`, whatever the layer's own."""
+        positions = self._positions(x, positions, offset)
+        return schemes.rotate(x, positions[:, :, None], self.interleaved, self.base)
+
+
+class ScoreBias(_Positions):
+    """A layer that adds a function of distance to (batch, heads, queries, keys) scores."""
+
+    def build(self, input_shape: Shape) -> None:
+        if len(input_shape) != 4 or input_shape[1] is None:
+            raise ValueError(
+                f"{type(self).__name__} takes scores of shape (batch, heads, queries, keys), not "
+                f"{tuple(input_shape)}. Usually it is given to attention as `positions`."
+            )
+        self.num_heads = input_shape[1]
+
+    def bias(self, queries: Tensor, keys: Tensor) -> Tensor:
+        """The float32 (1, heads, queries, keys) bias for two vectors of positions."""
+        raise NotImplementedError
+
+    def call(self, x: Tensor, offset: Tensor = 0) -> Tensor:
+        _, _, queries, keys = ops.shape(x)
+        bias = self.bias(ops.arange(queries) + ops.cast(offset, "int32"), ops.arange(keys))
+        return x + ops.cast(bias, x.dtype)
+
+
+@register
+class ALiBi(ScoreBias):
+    """Lowers (batch, heads, queries, keys) scores in proportion to distance, at a slope per head.
+
+    Call argument: `offset`, the position of the first query.
+
+    >>> ops.convert_to_numpy(ka.ALiBi()(np.zeros((1, 8, 3, 3), "float32")))[0, 0, 2]
+    array([-1. , -0.5,  0. ], dtype=float32)
+    """
+
+    def bias(self, queries: Tensor, keys: Tensor) -> Tensor:
+        distance = ops.cast(ops.abs(keys[None, :] - queries[:, None]), "float32")
+        return ops.multiply(distance, -schemes.alibi_slopes(self.num_heads)[None, :, None, None])
+
+
+@register
+class RelativeBias(ScoreBias):
+    """T5's scheme: adds a trained number per head and distance to (batch, heads, queries, keys).
+
+    Args:
+        num_buckets: Near distances have a bucket each; far ones share.
+        max_distance: From here on, all distances share the last bucket.
+        bidirectional: Half the buckets are for later keys. T5's decoder has False.
+
+    Call argument: `offset`, the position of the first query.
+
+    >>> layer = ka.MultiHeadAttention(2, positions=ka.RelativeBias())
+    >>> tuple(layer(np.zeros((2, 5, 8), "float32")).shape)
+    (2, 5, 8)
+    """
+
+    def __init__(
+        self,
+        num_buckets: int = 32,
+        max_distance: int = 128,
+        bidirectional: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.num_buckets = positive_int("num_buckets", num_buckets)
+        self.max_distance = positive_int("max_distance", max_distance)
+        self.bidirectional = bool(bidirectional)
+        exact = self.num_buckets // (4 if bidirectional else 2)
+        if not 0 < exact < self.max_distance:
+            raise ValueError(
+                f"`num_buckets={num_buckets}` gives {exact} distances a bucket of their own. That "
+                f"must be at least 1, and below `max_distance={max_distance}`."
+            )
+
+    def build(self, input_shape: Shape) -> None:
+        super().build(input_shape)
+        self.table = self.add_weight(
+            name="table",
+            shape=(self.num_buckets, self.num_heads),
+            initializer=keras.initializers.RandomNormal(stddev=0.5),
+            autocast=False,
+        )
+
+    def bias(self, queries: Tensor, keys: Tensor) -> Tensor:
+        buckets = schemes.relative_buckets(
+            keys[None, :] - queries[:, None],
+            self.num_buckets,
+            self.max_distance,
+            self.bidirectional,
+        )
+        return ops.cast(ops.transpose(ops.take(self.table, buckets, 0), (2, 0, 1)), "float32")[None]
+
+    def get_config(self) -> dict[str, Any]:
+        names = ("num_buckets", "max_distance", "bidirectional")
+        return {**super().get_config(), **{name: getattr(self, name) for name in names}}

@@ -1,0 +1,110 @@
+"""Add and norm: the residual connection around every sublayer."""
+
+import inspect
+from typing import Any
+
+import keras
+
+from keras_attn.checks import Shape, Tensor, require_shape
+from keras_attn.layers.dropout import Dropout
+from keras_attn.layers.padding import explicit_mask, with_mask
+from keras_attn.layers.parts import (
+    copy_part,
+    given,
+    register,
+    resolve_part,
+    serialize_part,
+    serialize_shared_part,
+    spec_like,
+)
+
+_NORMS = {
+    "layer": lambda: keras.layers.LayerNormalization(epsilon=1e-5),
+    "rms": lambda: keras.layers.RMSNormalization(epsilon=1e-6),
+}
+
+
+def make_norm(norm: Any, owner: keras.Layer) -> keras.Layer:
+    """A new normalisation layer, from a name or a template."""
+    template = resolve_part("norm", norm or "", _NORMS, keras.Layer)
+    layer = copy_part("norm", template, owner)
+    layer.supports_masking = True  # Keras's RMSNormalization does not declare it.
+    return layer
+
+
+@register
+class AddNorm(keras.Layer):
+    """Wraps a sublayer from (batch, length, dim) to the same shape in a residual and a norm.
+
+    Args:
+        sublayer: The layer to wrap. Keyword arguments of a call go to it, and if it returns a
+            tuple, the rest of the tuple is passed on.
+        norm: "layer" (epsilon 1e-5), "rms" (1e-6), or a Keras normalisation layer to copy.
+        norm_first: `x + sublayer(norm(x))`. If False, `norm(x + sublayer(x))`, as in the paper.
+        dropout: The rate on the sublayer's output.
+
+    >>> layer = ka.AddNorm(ka.FeedForward(32), norm="rms")
+    >>> tuple(layer(np.ones((2, 5, 8), "float32")).shape)
+    (2, 5, 8)
+    """
+
+    def __init__(
+        self,
+        sublayer: keras.Layer,
+        *,
+        norm: str | keras.Layer = "layer",
+        norm_first: bool = True,
+        dropout: float = 0.0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.supports_masking = True
+        self.sublayer = resolve_part("sublayer", sublayer or "", {}, keras.Layer)
+        self.norm = make_norm(norm, self)
+        self.norm_first = bool(norm_first)
+        self.dropout = Dropout(dropout, dtype=self.dtype_policy, name="dropout")
+
+    def build(self, x_shape: Shape, context_shape: Shape | None = None) -> None:
+        if not self.sublayer.built:
+            # A symbolic call also builds a user's sublayer that has no `build` of its own.
+            context = {} if context_shape is None else {"context": keras.KerasTensor(context_shape)}
+            self.sublayer(keras.KerasTensor(x_shape, self.compute_dtype), **context)
+        self.norm.build(x_shape)
+
+    def call(
+        self,
+        x: Tensor,
+        context: Any = None,
+        offset: Tensor | None = None,
+        return_weights: bool | None = None,
+        training: bool | None = None,
+        **arguments: Any,
+    ) -> Any:
+        mask = explicit_mask("padding_mask", x, arguments.get("padding_mask"))
+        # These are named because Keras refuses tensors and plain values together in `**`.
+        arguments |= given(context=context, offset=offset, return_weights=return_weights)
+        if "training" in inspect.signature(self.sublayer.call).parameters:
+            arguments["training"] = training
+        result = self.sublayer(self.norm(x) if self.norm_first else x, **arguments)
+        update, *extras = result if isinstance(result, tuple) else (result,)
+        require_shape("sublayer(x)", update, tuple(x.shape), "(batch, length, dim)", False)
+        x = x + self.dropout(keras.ops.cast(update, x.dtype), training=training)
+        x = with_mask(x if self.norm_first else self.norm(x), mask)
+        return (x, *extras) if extras else x
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape
+
+    def compute_output_spec(self, x: Tensor, *args: Any, **arguments: Any) -> Any:
+        arguments.pop("training", None)
+        result = self.sublayer.compute_output_spec(x, *args, **arguments)
+        return (spec_like(x), *result[1:]) if isinstance(result, tuple) else spec_like(x)
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            "sublayer": serialize_shared_part(self.sublayer),
+            "norm": serialize_part(self.norm),
+            "norm_first": self.norm_first,
+            "dropout": self.dropout.rate,
+        }

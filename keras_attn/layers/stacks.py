@@ -1,0 +1,147 @@
+"""Stacks of blocks."""
+
+from typing import Any
+
+import keras
+
+from keras_attn.checks import Shape, Tensor, positive_int
+from keras_attn.layers.blocks import DecoderBlock, EncoderBlock, SequenceLayer
+from keras_attn.layers.cache import Cache
+from keras_attn.layers.padding import given_mask
+from keras_attn.layers.parts import register, resolve_part
+from keras_attn.layers.residual import make_norm
+
+_PARTS = ("attention", "cross_attention", "feed_forward")
+_BLOCK_ARGUMENTS = (*_PARTS, "dropout", "norm", "norm_first")
+
+
+class _Stack(SequenceLayer):
+    _block_class: Any
+
+    def __init__(
+        self,
+        num_layers: int,
+        num_heads: int | None = None,
+        ffn_dim: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        settings = {name: kwargs.pop(name) for name in _BLOCK_ARGUMENTS if name in kwargs}
+        super().__init__(**kwargs)
+        for name in settings.keys() & _PARTS:  # Once, so that all blocks share the positions.
+            settings[name] = resolve_part(name, settings[name], {}, keras.Layer)
+        self.blocks = [
+            self._block_class(
+                num_heads, ffn_dim, **settings, dtype=self.dtype_policy, name=f"block_{index}"
+            )
+            for index in range(positive_int("num_layers", num_layers))
+        ]
+        last = self.blocks[-1].feed_forward
+        self.final_norm = make_norm(last.norm, self) if last.norm_first else None
+
+    def _build(self, x_shape: Shape, *context_shape: Shape | None) -> None:
+        for block in self.blocks:
+            block.build(x_shape, *context_shape)
+        if self.final_norm is not None:
+            self.final_norm.build(x_shape)
+
+    def _finish(self, x: Tensor) -> Tensor:
+        return x if self.final_norm is None else self.final_norm(x)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "num_layers": len(self.blocks), **self.blocks[0].settings()}
+
+
+@register
+class Encoder(_Stack):
+    """`num_layers` encoder blocks on (batch, length, dim); returns the same shape.
+
+    The other arguments, and those of a call, are `EncoderBlock`'s. With `norm_first`, the
+    default, one more norm follows the last block. The blocks share the `positions` of the
+    attention template, and nothing else.
+
+    >>> encoder = ka.Encoder(num_layers=2, num_heads=2, ffn_dim=32)
+    >>> tuple(encoder(np.ones((2, 5, 8), "float32")).shape)
+    (2, 5, 8)
+    """
+
+    _block_class = EncoderBlock
+
+    def build(self, input_shape: Shape) -> None:
+        self._build(input_shape)
+
+    def call(
+        self,
+        x: Tensor,
+        *,
+        padding_mask: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        bias: Tensor | None = None,
+        training: bool | None = None,
+    ) -> Tensor:
+        arguments = {"padding_mask": padding_mask, "attention_mask": attention_mask, "bias": bias}
+        for block in self.blocks:
+            x = block(x, training=training, **arguments)
+        return self._finish(x)
+
+
+@register
+class Decoder(_Stack):
+    """`num_layers` decoder blocks on (batch, length, dim); returns the same shape.
+
+    The other arguments, and those of a call, are `DecoderBlock`'s. Without a `context` it is
+    the body of a causal language model. Final norm and sharing are as in `Encoder`.
+
+    >>> decoder = ka.Decoder(num_layers=2, num_heads=2, ffn_dim=32)
+    >>> x = np.random.rand(1, 4, 8).astype("float32")
+    >>> whole = decoder(x)
+    >>> _, cache = decoder(x[:, :3], cache=decoder.init_cache(1, max_length=4), offset=0)
+    >>> last, cache = decoder(x[:, 3:], cache=cache, offset=3)
+    >>> bool(ops.max(ops.abs(last - whole[:, 3:])) < 1e-4)
+    True
+    """
+
+    _block_class = DecoderBlock
+
+    def build(self, x_shape: Shape, context_shape: Shape | None = None) -> None:
+        self._build(x_shape, context_shape)
+
+    def init_cache(self, batch_size: Tensor, max_length: Tensor) -> list[Cache]:
+        """An empty cache for `max_length` tokens; see `MultiHeadAttention.init_cache`."""
+        return [block.init_cache(batch_size, max_length) for block in self.blocks]
+
+    def project_context(self, context: Tensor, context_mask: Tensor | None = None) -> list[Cache]:
+        """The context, ready for many steps; see `MultiHeadAttention.project_context`."""
+        return [block.project_context(context, context_mask) for block in self.blocks]
+
+    def call(
+        self,
+        x: Tensor,
+        context: Tensor | list[Cache] | None = None,
+        *,
+        padding_mask: Tensor | None = None,
+        context_mask: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        cross_attention_mask: Tensor | None = None,
+        bias: Tensor | None = None,
+        cache: list[Cache] | None = None,
+        offset: Tensor | None = None,
+        training: bool | None = None,
+    ) -> Any:
+        arguments = {
+            "padding_mask": padding_mask,
+            "context_mask": given_mask(context_mask),
+            "attention_mask": attention_mask,
+            "cross_attention_mask": cross_attention_mask,
+            "bias": bias,
+            "offset": offset,
+            "training": training,
+        }
+        contexts = context if isinstance(context, list) else [context] * len(self.blocks)
+        caches = [None] * len(self.blocks) if cache is None else cache
+        new_cache = []
+        for block, block_context, block_cache in zip(self.blocks, contexts, caches, strict=True):
+            x = block(x, block_context, cache=block_cache, **arguments)
+            if cache is not None:
+                x, block_cache = x
+                new_cache.append(block_cache)
+        return self._finish(x) if cache is None else (self._finish(x), new_cache)

@@ -1,0 +1,1 @@
+"""Losses, metrics, schedules and callbacks for sequences of tokens."""

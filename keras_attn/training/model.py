@@ -1,0 +1,98 @@
+"""A model whose logged loss is a mean over tokens."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_attn.backend import replica_count, trace_once
+from keras_attn.checks import Tensor
+from keras_attn.training.losses import TokenCrossentropy, token_weights
+
+
+@keras.saving.register_keras_serializable(package="keras_attn")
+class TokenModel(keras.Model):
+    """Logs the loss as a mean over all real tokens, whatever the batches.
+
+    Keras weights each batch's loss by its rows, so the loss that `evaluate` reports for padded
+    sequences changes with the batch size. With a `TokenCrossentropy` loss, this model weights by
+    tokens. Wrap a model in it, or subclass it in place of `keras.Model`.
+
+    Args:
+        network: A model that returns (batch, length, vocab) logits. Leave it out in a subclass.
+
+    >>> model = ka.TokenModel(keras.Sequential([ka.TokenEmbedding(9, 4), keras.layers.Dense(9)]))
+    >>> model.compile(loss=ka.TokenCrossentropy())
+    >>> ids = np.array([[1, 2, 3], [4, 0, 0]])
+    >>> one, two = (model.evaluate(ids, ids, batch_size=size, verbose=0) for size in (1, 2))
+    >>> abs(one - two) < 1e-5
+    True
+    """
+
+    train_function: Any
+    test_function: Any
+
+    def __init__(self, network: keras.Model | None = None, **kwargs: Any) -> None:
+        if network is not None:
+            kwargs.setdefault("dtype", network.dtype_policy)
+        super().__init__(**{**kwargs, "autocast": False})
+        self.supports_masking = True
+        self.network = network
+        self._token_loss = keras.metrics.Mean(name="loss")
+        if network is not None and network.built:
+            self.built = True
+
+    def call(self, inputs: Any, training: bool | None = None) -> Tensor:
+        if self.network is None:
+            raise NotImplementedError(
+                "Give `TokenModel` a network, or define `call` in a subclass."
+            )
+        return self.network(inputs, training=training)
+
+    def compute_mask(self, inputs: Any, mask: Any = None) -> None:
+        return None
+
+    @property
+    def metrics(self) -> list[keras.Metric]:
+        others = [metric for metric in super().metrics if metric.name != "loss"]
+        return [self._token_loss, *others]
+
+    def compute_loss(
+        self,
+        x: Any = None,
+        y: Any = None,
+        y_pred: Any = None,
+        sample_weight: Any = None,
+        training: bool = True,
+    ) -> Tensor:
+        loss = super().compute_loss(x, y, y_pred, sample_weight, training)
+        if isinstance(self.loss, TokenCrossentropy):
+            weight = ops.sum(token_weights(y, y_pred, self.loss.pad_id, sample_weight)[1])
+        else:
+            weight = ops.shape(keras.tree.flatten(y_pred)[0])[0]
+        self._token_loss.update_state(ops.stop_gradient(loss) * replica_count(), weight)
+        return loss
+
+    def make_train_function(self, force: bool = False) -> None:
+        if self.train_function is None or force:
+            if self.built and not self.optimizer.built:  # Or the step is traced twice.
+                self.optimizer.build(self.trainable_variables)
+            super().make_train_function(force)
+            self.train_function = trace_once(self, self.train_function)
+
+    def make_test_function(self, force: bool = False) -> None:
+        if self.test_function is None or force:
+            super().make_test_function(force)
+            self.test_function = trace_once(self, self.test_function)
+
+    def get_config(self) -> dict[str, Any]:
+        if self.network is None:
+            return dict(super().get_config())
+        network = keras.saving.serialize_keras_object(self.network)
+        return {**super().get_config(), "network": network}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "TokenModel":
+        if "network" in config:
+            config = {**config, "network": keras.saving.deserialize_keras_object(config["network"])}
+        return cls(**config)

@@ -1,0 +1,112 @@
+"""Learning-rate schedules."""
+
+import math
+import time
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_attn.checks import Tensor, positive_int
+
+
+@keras.saving.register_keras_serializable(package="keras_attn")
+class WarmupSchedule(keras.optimizers.schedules.LearningRateSchedule):
+    """The paper's rate: factor * dim ** -0.5 * min(n ** -0.5, n * warmup_steps ** -1.5).
+
+    n counts updates from 1, so the first update is not wasted on a rate of 0.
+
+    >>> optimizer = keras.optimizers.Adam(ka.WarmupSchedule(dim=512), beta_2=0.98, epsilon=1e-9)
+    >>> round(float(ka.WarmupSchedule(dim=512)(3999)), 6)
+    0.000699
+    """
+
+    def __init__(self, dim: int, warmup_steps: int = 4000, factor: float = 1.0) -> None:
+        self.dim = positive_int("dim", dim)
+        self.warmup_steps = positive_int("warmup_steps", warmup_steps)
+        self.factor = float(factor)
+
+    def __call__(self, step: Tensor) -> Tensor:
+        n = ops.cast(step, "float32") + 1
+        return self.factor * self.dim**-0.5 * ops.minimum(ops.rsqrt(n), n * self.warmup_steps**-1.5)
+
+    def get_config(self) -> dict[str, Any]:
+        return {"dim": self.dim, "warmup_steps": self.warmup_steps, "factor": self.factor}
+
+
+class TrainingBudget(keras.callbacks.Callback):
+    """Fits the learning rate to the length of a `fit`: a warm-up, then a straight fall to 0.
+
+    The budget is the epochs of `fit` or `minutes`, whichever ends first. The peak is the
+    optimizer's own rate, which is restored afterwards.
+
+    Args:
+        minutes: Stop after this much wall-clock time, validation included.
+        warmup_steps: The length of the warm-up. It never takes more than a quarter of the budget.
+        schedule: If False, only keep the time, and leave the rate alone.
+
+    Attributes:
+        progress: The share of the budget that is spent, from 0 to 1.
+
+    >>> model = keras.Sequential([keras.layers.Dense(1)])
+    >>> model.compile(keras.optimizers.Adam(1e-2), "mse")
+    >>> budget = ka.TrainingBudget(minutes=5, warmup_steps=2)
+    >>> _ = model.fit(np.ones((8, 2)), np.ones(8), epochs=3, callbacks=[budget], verbose=0)
+    >>> budget.progress
+    1.0
+    """
+
+    def __init__(
+        self, minutes: float | None = None, warmup_steps: int = 300, schedule: bool = True
+    ) -> None:
+        super().__init__()
+        if minutes is not None and not 0 < minutes < math.inf:
+            raise ValueError(f"`minutes` must be above 0, not {minutes}.")
+        self.minutes = minutes
+        self.warmup_steps = positive_int("warmup_steps", warmup_steps)
+        self.schedule = schedule
+        self.progress = 0.0
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        self._start, self._step, self.progress = time.monotonic(), 0, 0.0
+        self._total_steps: float | None = None
+        if self.params.get("steps") is None and self.minutes is None:
+            raise ValueError(
+                "`TrainingBudget` cannot tell how long an epoch is. Pass `steps_per_epoch` to "
+                "`fit`, or give the budget in `minutes`."
+            )
+        if self.schedule:
+            self._peak = float(self._optimizer.learning_rate)
+            try:
+                self._optimizer.learning_rate = self._peak
+            except TypeError:
+                raise ValueError(
+                    "The optimizer has a schedule of its own. Give it a plain learning rate, or "
+                    "pass `schedule=False`."
+                ) from None
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self._steps_before_epoch = self._step
+        if self._total_steps is None:
+            self._total_steps = (self.params["epochs"] - epoch) * (self.params["steps"] or math.inf)
+
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        if self.schedule:
+            step_share = 1 / (self._total_steps or math.inf)
+            ramp = max((self._step + 1) / self.warmup_steps, 4 * (self.progress + step_share))
+            self._optimizer.learning_rate = self._peak * min(ramp, 1.0) * (1 - self.progress)
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        self._step = self._steps_before_epoch + batch + 1
+        by_time = (time.monotonic() - self._start) / 60 / (self.minutes or math.inf)
+        self.progress = min(1.0, max(self._step / (self._total_steps or math.inf), by_time))
+        if by_time >= 1:
+            self.model.stop_training = True
+
+    def on_train_end(self, logs: Any = None) -> None:
+        if self.schedule:
+            self._optimizer.learning_rate = self._peak
+
+    @property
+    def _optimizer(self) -> keras.Optimizer:
+        return getattr(self.model.optimizer, "inner_optimizer", self.model.optimizer)

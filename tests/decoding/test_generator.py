@@ -1,0 +1,124 @@
+import keras
+import numpy as np
+import pytest
+
+import keras_attn as ka
+from tests.helpers import BACKEND, array, randomize
+
+END = 2
+PROMPTS, SOURCES = [[1], [1, 5, 6, 7], [1, 8]], [[3, 4, 5, 6, 7], [8], [4, 3]]
+
+
+class Model:
+    """A user's model, and generation from it with no cache, padding or batch."""
+
+    def __init__(self, scheme="sinusoidal", cross=True):
+        absolute = scheme in ("sinusoidal", "learned")
+        self.embed = ka.TokenEmbedding(
+            11, 8, scheme if absolute else None, max_length=9 if scheme == "learned" else None
+        )
+        attention = ka.MultiHeadAttention(2, positions=None if absolute else scheme, window=4)
+        self.decoder, self.head = (
+            ka.Decoder(1, ffn_dim=8, attention=attention),
+            keras.layers.Dense(11),
+        )
+        self.encoder = [self.embed, ka.Encoder(1, 2, 8)] if cross else []
+        self.log_probs([1], [1])
+        randomize(self.decoder, 0.5)
+        self.generator = ka.Generator(
+            self.embed, self.decoder, end_id=END, encoder=self.encoder, head=self.head
+        )
+
+    def log_probs(self, ids, source):
+        context = self.encoder[1](self.embed(np.array([source]))) if self.encoder else None
+        logits = self.head(self.decoder(self.embed(np.array([ids])), context))
+        return array(keras.ops.log_softmax(logits))[0]
+
+    def replay(self, prompt, source, found):
+        """The generated tokens, and the log-probabilities at each of their steps in one pass."""
+        ids = found.ids + [END] * found.ended
+        return ids, self.log_probs(prompt + ids[:-1], source)[len(prompt) - 1 :]
+
+
+@pytest.fixture(scope="module")
+def translator():
+    keras.utils.set_random_seed(3)
+    return Model()
+
+
+@pytest.mark.parametrize(
+    ("scheme", "cross"), [("learned", True), ("rotary", False), ("relative", False)]
+)
+def test_greedy_search_on_unequal_prompts_equals_full_passes(scheme, cross):
+    model, limits = Model(scheme, cross), [9, 3, 6]
+    results = model.generator.greedy_search(PROMPTS, SOURCES if cross else None, max_length=limits)
+    for prompt, source, limit, found in zip(PROMPTS, SOURCES, limits, results, strict=True):
+        ids, log_probs = model.replay(prompt, source, found)
+        assert ids == log_probs.argmax(-1).tolist()
+        assert found.ended or len(ids) == limit
+        assert found.score == pytest.approx(log_probs.max(-1).sum(), abs=1e-4)
+
+
+def test_beams_score_as_full_passes_and_each_row_as_if_alone(translator):
+    settings = {"max_length": 6, "beam_size": 3, "n_best": 3, "length_penalty": 0.7}
+    results = translator.generator.beam_search(PROMPTS, SOURCES, **settings)
+    for prompt, source, ranked in zip(PROMPTS, SOURCES, results, strict=True):
+        assert len({tuple(found.ids) for found in ranked}) == 3
+        for found in ranked:
+            ids, log_probs = translator.replay(prompt, source, found)
+            total = log_probs[np.arange(len(ids)), ids].sum()
+            assert found.score == pytest.approx(total / len(ids) ** 0.7, abs=1e-4)
+        (alone,) = translator.generator.beam_search([prompt], [source], **settings)
+        assert [found.ids for found in alone] == [found.ids for found in ranked]
+
+
+def test_sampling(translator):
+    def draw(**settings):
+        found = translator.generator.sample([[1]] * 8, [[3]] * 8, max_length=6, **settings)
+        return [tuple(one.ids) for one in found]
+
+    assert draw(seed=1) == draw(seed=1) != draw(seed=2)
+    assert len(set(draw(seed=1))) > 4
+    assert draw() != draw()
+    assert len(set(draw(temperature=1e-4))) == 1
+
+
+def test_few_compilations_and_always_the_current_weights():
+    traces = []
+
+    class Head(keras.layers.Dense):
+        def call(self, x):
+            traces.append(x.shape)
+            return super().call(x)
+
+    model, head = Model(), Head(11)
+    head.build((None, None, 8))
+    generator = ka.Generator(
+        model.embed, model.decoder, end_id=END, encoder=model.encoder, head=head, banned_ids=[9]
+    )
+    chance = np.random.default_rng(0)
+    for _ in range(30):
+        sources = [[3] * chance.integers(1, 16) for _ in range(chance.integers(3, 9))]
+        generator.greedy_search([[1]] * len(sources), sources, max_length=chance.integers(5, 9))
+    if BACKEND != "torch":  # PyTorch compiles nothing.
+        assert len(traces) == {"tensorflow": 1, "jax": 2}[BACKEND]
+    head.bias.assign(100 * np.eye(11)[7] + 200 * np.eye(11)[9])
+    assert generator.greedy_search([[1]] * 3, SOURCES, max_length=5)[0].ids == [7] * 5
+
+
+def test_bad_input(translator):
+    search = translator.generator.beam_search
+    assert search([], [], max_length=3) == []
+    with pytest.raises(TypeError, match="num_beams"):
+        search(PROMPTS, SOURCES, max_length=3, num_beams=4)
+    for prompts, sources, message in [
+        (PROMPTS, None, "Pass `sources`"),
+        (PROMPTS, SOURCES[:2], "3 prompts but 2 sources"),
+        ([[]], [[3]], "one list of ids"),
+        ([1, 2], SOURCES[:2], "one list of ids"),
+        ([[1]], [[11]], "from 0 to 10"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            search(prompts, sources, max_length=3)
+    with pytest.raises(ValueError, match="need 10 positions"):
+        Model("learned").generator.greedy_search([[1, 3]], [[3]], max_length=9)

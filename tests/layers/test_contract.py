@@ -1,0 +1,47 @@
+import keras
+import numpy as np
+import pytest
+
+import keras_attn as ka
+from tests import layer_contract
+from tests.helpers import assert_close, run_python
+from tests.layer_contract import CASES
+
+
+def test_every_public_layer_has_a_case():
+    public = {name: getattr(ka, name) for name in ka.__all__}
+    layers = {
+        name
+        for name, value in public.items()
+        if isinstance(value, type)
+        and issubclass(value, keras.Layer)
+        and not issubclass(value, keras.Model)
+    }
+    assert layers == {name.partition("-")[0] for name in CASES}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_models_agree(name):
+    layer_contract.check_models_agree(name)
+
+
+@pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
+@pytest.mark.parametrize("name", CASES)
+def test_mixed_precision(name, policy):
+    layer_contract.check_mixed_precision(name, policy)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_gradients(name):
+    layer_contract.check_gradients(name)
+
+
+def test_reload_in_a_new_process(tmp_path):
+    expected = layer_contract.save_all(tmp_path)
+    run_python(
+        "import pathlib, sys; from tests import layer_contract;"
+        "layer_contract.run_saved(pathlib.Path(sys.argv[1]))",
+        tmp_path,
+    )
+    for name, output in expected.items():
+        assert_close(np.load(tmp_path / f"{name}.npy"), output, 1e-6)
