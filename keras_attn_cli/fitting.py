@@ -1,0 +1,109 @@
+"""Runs `fit` with a progress bar, and keeps the model on Ctrl-C. Import it after the zoo."""
+
+import math
+import signal
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import keras
+import rich.console
+import rich.progress
+import typer
+
+from keras_attn_cli.console import say
+
+_SECONDS_BETWEEN_LINES = 30
+
+
+class _Monitor(keras.callbacks.Callback):
+    """A bar on a terminal, and a line now and then in a log."""
+
+    def __init__(self, bar: rich.progress.Progress, minutes: float | None) -> None:
+        super().__init__()
+        self._bar, self._seconds = bar, (minutes or math.inf) * 60
+        self._task = bar.add_task("compiling", total=1.0)
+        self._start = self._last_line = time.monotonic()
+        self.steps, self.interrupted = 0, False
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self._epoch = epoch + 1
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        self.steps += 1
+        if not math.isfinite(logs["loss"]):
+            raise FloatingPointError(
+                f"The loss is not finite at step {self.steps}; nothing was saved. "
+                "Try a lower `learning_rate`."
+            )
+        now = time.monotonic()
+        by_steps = self.steps / (self.params["epochs"] * self.params["steps"])
+        done = min(1.0, max(by_steps, (now - self._start) / self._seconds))
+        status = f"epoch {self._epoch}, step {self.steps}, loss {logs['loss']:.3f}"
+        self._bar.update(self._task, completed=done, description=status)
+        if self._bar.disable and now - self._last_line > _SECONDS_BETWEEN_LINES:
+            self._line(f"{done:.0%}: {status}")
+        if self.interrupted:
+            self.model.stop_training = True
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        is_last = self.model.stop_training or epoch + 1 == self.params["epochs"]
+        if is_last or time.monotonic() - self._last_line > 1:
+            scores = ", ".join(f"{name} {value:.3f}" for name, value in logs.items())
+            self._line(f"epoch {epoch + 1}: {scores}")
+
+    def _line(self, text: str) -> None:
+        self._last_line = time.monotonic()
+        say(text)
+
+
+def fit_and_save(
+    model: Any,
+    corpus: Any,
+    output: Path | None,
+    *,
+    minutes: float | None,
+    epochs: int | None,
+    validation: Any = None,
+) -> int:
+    """Returns the number of steps. After Ctrl-C it saves, and then ends the command."""
+    screen = rich.console.Console(stderr=True)
+    bar = rich.progress.Progress(console=screen, transient=True, disable=not screen.is_terminal)
+    monitor = _Monitor(bar, minutes)
+
+    def interrupt(number: int, frame: Any) -> None:
+        if monitor.interrupted or not monitor.steps:  # A second one, or nothing to keep yet.
+            raise KeyboardInterrupt
+        monitor.interrupted = True
+
+    handlers = {sign: signal.signal(sign, interrupt) for sign in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        with bar:
+            model.fit(
+                corpus,
+                epochs=epochs,
+                minutes=minutes,
+                validation_data=validation,
+                callbacks=[monitor],
+                verbose=0,
+            )
+        if output is not None:
+            _save(model, output)
+            stopped = "Interrupted: saved" if monitor.interrupted else "Saved"
+            say(f"{stopped} {output} after {monitor.steps:,} steps.")
+    finally:
+        for sign, handler in handlers.items():
+            signal.signal(sign, handler)
+    if monitor.interrupted:
+        raise typer.Exit(130)
+    return monitor.steps
+
+
+def _save(model: Any, output: Path) -> None:
+    try:
+        model.save(output)
+    except OSError as error:
+        rescue = Path(tempfile.mkdtemp(prefix="keras-attn-"), output.name)
+        model.save(rescue)
+        raise OSError(f"Cannot write {output} ({error}). The model is in {rescue}.") from error

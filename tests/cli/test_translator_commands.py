@@ -1,0 +1,135 @@
+import json
+import signal
+import subprocess
+import sys
+
+import pytest
+
+import zoo
+from keras_attn_cli import numbers
+from keras_attn_cli.__main__ import main
+from tests.helpers import ENVIRONMENT, run_python
+
+pytestmark = pytest.mark.one_backend
+
+COMMAND = [sys.executable, "-m", "keras_attn_cli"]
+QUIET_IS_OUR_JOB = {name: value for name, value in ENVIRONMENT.items() if "TF_" not in name}
+
+
+def new_process(*arguments, stdin=b""):
+    command = [*COMMAND, *map(str, arguments)]
+    done = subprocess.run(
+        command, input=stdin, env=QUIET_IS_OUR_JOB, capture_output=True, timeout=600
+    )
+    assert done.returncode == 0, done.stderr.decode()
+    return done.stdout.decode(), done.stderr.decode()
+
+
+@pytest.fixture
+def command(monkeypatch, capsys, tmp_path):
+    """Runs the command in this process, in a folder with a few files."""
+    monkeypatch.chdir(tmp_path)
+    files = {"a.en": "one\ntwo\n", "a.de": "eins\nzwei\n", "short.de": "eins\n", "empty": ""}
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["keras-attn", *line.split()])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    path = tmp_path_factory.mktemp("demo") / "numbers.keras"
+    return path, new_process("demo", "--output", path, "--json")[0]
+
+
+@pytest.mark.parametrize(
+    ("number", "english", "german"),
+    [
+        (0, "zero", "null"),
+        (101, "one hundred one", "einhunderteins"),
+        (1067, "one thousand sixty-seven", "eintausendsiebenundsechzig"),
+        (
+            231_016,
+            "two hundred thirty-one thousand sixteen",
+            "zweihunderteinunddreißigtausendsechzehn",
+        ),
+    ],
+)
+def test_number_words(number, english, german):
+    assert (numbers.english(number), numbers.german(number)) == (english, german)
+
+
+def test_the_demo_learns_unseen_numbers(demo):
+    assert json.loads(demo[1].splitlines()[-1])["accuracy"] >= 0.95
+
+
+def test_one_line_out_for_each_line_in_and_no_chatter(demo):
+    text = "\ufefftwo hundred thirty-five\r\n\r\n \nfive\u2028hundred twelve".encode()
+    printed = new_process("translate", demo[0], stdin=text)
+    assert printed == ("zweihundertfünfunddreißig\n\n\nfünfhundertzwölf\n", "")
+
+
+def test_candidates_and_scores(demo, command, tmp_path):
+    (tmp_path / "in.txt").write_text("five hundred twelve\n")
+    record = json.loads(command(f"translate {demo[0]} in.txt --json --n-best 2")[1])
+    assert record["text"] == record["candidates"][0]["text"] == "fünfhundertzwölf"
+    assert record["score"] > record["candidates"][1]["score"]
+    (tmp_path / "t.tsv").write_text("five hundred twelve\tfünfhundertzwölf\n", encoding="utf-8")
+    scores = json.loads(command(f"evaluate {demo[0]} --tsv t.tsv --json --beam-size 1")[1])
+    assert (scores["chrf"], scores["sentences"]) == (100, 1)
+
+
+def test_help_loads_no_backend():
+    printed = run_python("""
+import sys
+from keras_attn_cli.__main__ import app
+app(["train", "translator", "--help"], standalone_mode=False)
+print(sorted({"keras", "numpy", "tensorflow"} & sys.modules.keys()))
+""")
+    assert "--minutes" in printed
+    assert printed.endswith("[]\n")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--source a.en --target short.de", "a.en has 2 lines but short.de has 1"),
+        ("--source a.en --target empty", "empty is empty"),
+        ("--source a.en --target missing", "no file missing"),
+        ("--source a.en", "Give one of"),
+        ("--source a.en --target a.de --tsv a.de", "Give one of"),
+        ("--source a.en --target a.de --columns 1,2", "--columns applies only"),
+        ("--source a.en --target a.de --valid-source a.en", "--valid-target"),
+        ("--source a.en --target a.de --output nowhere/m.keras", "Cannot write nowhere"),
+        ("--source a.en --target a.de --output m.h5", "ends in .keras"),
+        ("--source a.en --target a.de --minutes 0", "--minutes must be above 0"),
+        ("--source a.en --target a.de --max-length long", "--max-length must be"),
+        ("--source a.en --target a.de --size huge", "no size 'huge'"),
+        ("--dataset multi30k --languages en,xx", "'xx'"),
+    ],
+)
+def test_bad_input_stops_with_one_line(command, tmp_path, flags, message):
+    code, out, err = command(f"train translator --output m.keras {flags}")
+    assert (code, out, err.count("\n")) == (1, "", 1)
+    assert message in err
+    assert not (tmp_path / "m.keras").exists()
+
+
+def test_ctrl_c_keeps_the_model_so_far(command, tmp_path):
+    flags = "--source a.en --target a.de --valid-source a.en --valid-target a.de --size tiny"
+    line = [*COMMAND, "train", "translator", *flags.split(), "--output", "m.keras"]
+    with subprocess.Popen(line, env=QUIET_IS_OUR_JOB, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert "val_loss" in next(line for line in process.stderr if line.startswith("epoch"))
+            process.send_signal(signal.SIGINT)
+            assert "Interrupted: saved m.keras" in process.communicate(timeout=120)[1]
+        finally:
+            process.kill()
+    assert process.returncode == 130
+    assert int(zoo.load(tmp_path / "m.keras").optimizer.iterations) > 0

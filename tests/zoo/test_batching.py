@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+
+from zoo.data.batching import TokenBatches, TokenStore
+from zoo.data.sentencepiece import SentencePieces
+
+LENGTHS = np.random.default_rng(0).integers(1, 40, (500, 2))
+
+
+def make(fixed_shapes=False, seed=1):
+    examples = (([n] * a, [n] * b) for n, (a, b) in enumerate(LENGTHS, start=1))
+    settings = {"batch_tokens": 200, "pad_id": 0, "seed": seed, "fixed_shapes": fixed_shapes}
+    return TokenBatches(TokenStore(examples, 2), lambda *fields: fields, **settings)
+
+
+def order(epoch):
+    return [int(n) for source, _ in epoch for n in np.array(source)[:, 0] if n]
+
+
+@pytest.mark.parametrize("fixed_shapes", [False, True])
+def test_each_example_comes_once_whole_and_within_the_token_count(fixed_shapes):
+    batches = make(fixed_shapes)
+    epoch = [batches[index] for index in range(len(batches))]
+    assert sorted(order(epoch)) == list(range(1, 501))
+    for source, target in epoch:
+        assert max(source.size, target.size) <= 200
+        for rows in zip(source, target, strict=True):
+            if n := rows[0][0]:
+                assert [(row == n).sum() for row in rows] == LENGTHS[n - 1].tolist()
+    slots = sum(max(source.size, target.size) for source, target in epoch)
+    assert slots < LENGTHS.max(axis=1).sum() * (1.35 if fixed_shapes else 1.02)
+    if fixed_shapes:
+        assert len({(source.shape, target.shape) for source, target in epoch}) == 4
+
+
+def test_epochs_differ_and_repeat_with_the_seed():
+    def two_epochs(seed):
+        data = make(seed=seed).for_fit()
+        first = order(data)
+        if isinstance(data, TokenBatches):
+            data.on_epoch_end()
+        return first, order(data)
+
+    first, second = two_epochs(1)
+    assert first != second
+    assert sorted(first) == sorted(second)
+    assert two_epochs(1) == (first, second) != two_epochs(2)
+
+
+def test_the_vocabulary_loses_no_character():
+    pieces = SentencePieces.learn(["ein Hund", "a dog"], 1000)
+    assert len(pieces) < 1000
+    assert pieces.decode(pieces.encode(["Ein 犬 😀"])[0]) == "Ein 犬 😀"

@@ -1,0 +1,170 @@
+"""Length-sorted batches, streamed from token ids on disk."""
+
+import array
+import copy
+import itertools
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import keras
+import numpy as np
+
+T = TypeVar("T")
+Example = Sequence[Sequence[int]]
+
+
+def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    iterator = iter(items)
+    while chunk := list(itertools.islice(iterator, size)):
+        yield chunk
+
+
+def map_by_length(
+    function: Callable[[list[T]], Sequence[Any]],
+    items: Sequence[T],
+    batch_size: int,
+    length: Callable[[T], int],
+) -> list[Any]:
+    """Applies `function` to batches of similar length; the results are in the items' order."""
+    results: list[Any] = [None] * len(items)
+    for batch in chunks(sorted(range(len(items)), key=lambda i: -length(items[i])), batch_size):
+        for index, result in zip(batch, function([items[i] for i in batch]), strict=True):
+            results[index] = result
+    return results
+
+
+class TokenStore:
+    """Examples, each a few sequences of integers, in a temporary file. Only the index is in memory.
+
+    Attributes:
+        lengths: (examples, fields), the length of each sequence.
+    """
+
+    def __init__(self, examples: Iterable[Example], fields: int) -> None:
+        lengths = array.array("i")
+        with tempfile.TemporaryFile() as file:
+            for example in examples:
+                for ids in example:
+                    lengths.append(len(ids))
+                    file.write(array.array("i", ids))
+            file.write(bytes(4))  # An empty file cannot be mapped.
+            file.flush()
+            self._ids = np.memmap(file, np.int32, "r")
+        self.lengths = np.array(lengths, np.int32).reshape(-1, fields)
+        self._ends = np.cumsum(self.lengths, dtype=np.int64).reshape(-1, fields)
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def padded(
+        self, examples: np.ndarray, field: int, shape: tuple[int, int], pad_id: int
+    ) -> np.ndarray:
+        result = np.full(shape, pad_id, np.int32)
+        spans = zip(self._ends[examples, field], self.lengths[examples, field], strict=True)
+        for row, (end, length) in zip(result, spans, strict=False):
+            row[:length] = self._ids[end - length : end]
+        return result
+
+
+class TokenBatches(keras.utils.PyDataset):
+    """Batches of similar length, whose rows times longest sequence stay within `batch_tokens`.
+
+    Every example comes once an epoch. With a seed, both the company that it keeps and the order of
+    the batches change each epoch; their number does not.
+
+    Args:
+        store: The examples.
+        assemble: Makes what `fit` takes from one padded array for each field.
+        fixed_shapes: Round up to a few shapes, for XLA, with rows of padding where needed.
+    """
+
+    def __init__(
+        self,
+        store: TokenStore,
+        assemble: Callable[..., Any],
+        *,
+        batch_tokens: int,
+        pad_id: int,
+        seed: int | None,
+        fixed_shapes: bool,
+    ) -> None:
+        super().__init__()
+        self._store, self._assemble, self._pad_id, self._seed = store, assemble, pad_id, seed
+        self._batch_tokens, self._fixed_shapes = batch_tokens, fixed_shapes
+        longest = store.lengths.max(axis=1)
+        self._widths = _bucket(longest) if fixed_shapes else longest
+        self._bounds = self._cut(np.sort(self._widths))
+        self._epoch = 0
+        self._arrange()
+
+    def __len__(self) -> int:
+        return len(self._bounds) - 1
+
+    def __getitem__(self, index: int) -> Any:
+        batch = self._batch_order[index]
+        examples = self._order[self._bounds[batch] : self._bounds[batch + 1]]
+        rows, widths = len(examples), self._store.lengths[examples].max(axis=0)
+        if self._fixed_shapes:
+            widths[:] = self._widths[examples[0]]
+            rows = self._rows(widths[0])
+        fields = enumerate(widths.tolist())
+        return self._assemble(
+            *(self._store.padded(examples, i, (rows, width), self._pad_id) for i, width in fields)
+        )
+
+    def on_epoch_end(self) -> None:
+        self._epoch += 1
+        self._arrange()
+
+    def for_fit(self) -> Any:
+        """A `tf.data.Dataset` on TensorFlow. The other backends need no TensorFlow installed."""
+        if keras.backend.backend() != "tensorflow":
+            return self
+        import tensorflow as tf
+
+        def spec(x: np.ndarray) -> tf.TensorSpec:
+            return tf.TensorSpec([None] * x.ndim, x.dtype)
+
+        def next_epoch() -> Iterator[Any]:
+            # A copy, since an iterator that Keras has abandoned may still be reading ahead.
+            self.on_epoch_end()
+            batches = copy.copy(self)
+            return map(batches.__getitem__, range(len(batches)))
+
+        signature = tf.nest.map_structure(spec, self[0])
+        dataset = tf.data.Dataset.from_generator(next_epoch, output_signature=signature)
+        return dataset.apply(tf.data.experimental.assert_cardinality(len(self))).prefetch(4)
+
+    def _arrange(self) -> None:
+        count, batches = len(self._store), len(self)
+        ties, self._batch_order = np.arange(count), np.arange(batches)
+        if self._seed is not None:
+            chance = np.random.default_rng([self._seed, self._epoch])
+            ties, self._batch_order = chance.permutation(count), chance.permutation(batches)
+        self._order = np.lexsort((ties, self._store.lengths[:, -1], self._widths))
+
+    def _rows(self, width: int) -> int:
+        return max(1, self._batch_tokens // int(width))
+
+    def _cut(self, widths: np.ndarray) -> list[int]:
+        """Where each batch starts among the sorted widths, and where the last one ends."""
+        bounds = [0]
+        while (start := bounds[-1]) < len(widths):
+            ahead = widths[start : start + self._rows(widths[start])]
+            fits = ahead * np.arange(1, len(ahead) + 1) <= self._batch_tokens
+            if self._fixed_shapes:
+                fits &= ahead == ahead[0]
+            bounds.append(start + max(1, int(fits.sum())))
+        return bounds
+
+
+def needs_fixed_shapes(model: keras.Model) -> bool:
+    """Whether the model's train step compiles again for each new shape."""
+    return keras.backend.backend() == "jax" or bool(model.compiled and model.jit_compile)
+
+
+def _bucket(lengths: np.ndarray) -> np.ndarray:
+    """Rounds up to 16, 24, 32, 48, 64, 96, ..."""
+    power = 2 ** np.ceil(np.log2(np.maximum(lengths, 16))).astype(np.int32)
+    return np.where(np.maximum(lengths, 16) <= power * 3 // 4, power * 3 // 4, power)

@@ -1,0 +1,89 @@
+"""The one place where bytes become lines of text."""
+
+import codecs
+import contextlib
+import gzip
+import io
+import os
+import re
+import zlib
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+from zoo.errors import InputError
+from zoo.files import PathLike
+
+MAX_LINE_LENGTH = 10_000_000
+
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+)
+_UNDECODED = re.compile("[\x00\udc80-\udcff]")
+
+
+def read_lines(source: PathLike | BinaryIO, encoding: str | None = None) -> Iterator[str]:
+    """Streams the lines of a file or binary stream, plain or gzip, without their line ends.
+
+    Only a line feed ends a line (or a carriage return, in a file that has no line feeds), so a
+    form feed or U+2028 inside a sentence never shifts an alignment.
+
+    Args:
+        source: A path, or a stream such as `sys.stdin.buffer`.
+        encoding: UTF-8 by default. A byte order mark, as in UTF-16, takes precedence.
+
+    >>> list(zoo.read_lines(io.BytesIO(b"one\\r\\n\\r\\ntwo")))
+    ['one', '', 'two']
+    """
+    is_path = isinstance(source, str | os.PathLike)
+    name = str(source) if is_path else str(getattr(source, "name", "the input")).strip("<>")
+    try:
+        with contextlib.ExitStack() as stack:
+            raw: Any = stack.enter_context(open(name, "rb")) if is_path else source
+            text = _decoded(raw, encoding, stack)
+            for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_LENGTH + 1), ""), 1):
+                _check_line(line, name, number, text.encoding)
+                yield line.rstrip("\r\n")
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{name} is a damaged or cut-off gzip file ({error}).") from None
+    except UnicodeError as error:
+        raise InputError(f"{name} cannot be decoded ({error}). Save it as UTF-8.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {name}: {error.strerror or error}.") from None
+
+
+def _decoded(raw: Any, encoding: str | None, stack: contextlib.ExitStack) -> io.TextIOWrapper:
+    # Detaching leaves a caller's stream open.
+    if not hasattr(raw, "peek"):
+        raw = io.BufferedReader(raw)
+        stack.callback(raw.detach)
+    if raw.peek(2).startswith(b"\x1f\x8b"):
+        raw = stack.enter_context(gzip.GzipFile(fileobj=raw))
+    head = raw.peek(4096)
+    marked = (name for mark, name in _BYTE_ORDER_MARKS if head.startswith(mark))
+    encoding = next(marked, encoding or "utf-8")
+    only_returns = b"\n" not in head and b"\r" in head[:-3]
+    try:
+        codecs.lookup(encoding)
+    except LookupError:
+        raise InputError(f"There is no encoding called {encoding!r}.") from None
+    text = io.TextIOWrapper(raw, encoding, "surrogateescape", "" if only_returns else "\n")
+    stack.callback(lambda: text.closed or text.detach())
+    return text
+
+
+def _check_line(line: str, name: str, number: int, encoding: str) -> None:
+    if len(line) > MAX_LINE_LENGTH:
+        raise InputError(
+            f"{name}, line {number}: longer than {MAX_LINE_LENGTH:,} characters. "
+            "Put one text on each line."
+        )
+    if found := _UNDECODED.search(line):
+        likely = "utf-16-le" if found.group() == "\x00" else "cp1252"
+        raise InputError(
+            f"{name}, line {number}: not {encoding} text. Save it as UTF-8, or name its "
+            f"encoding, as in --encoding {likely}."
+        )

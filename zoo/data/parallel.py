@@ -1,0 +1,174 @@
+"""Parallel text, from files, a table, a list or a data set."""
+
+import itertools
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from zoo.data.downloads import multi30k_file
+from zoo.data.lines import read_lines
+from zoo.data.tfds import tfds_rows
+from zoo.errors import InputError
+from zoo.files import PathLike
+
+Pair = tuple[str, str]
+
+_HEADERS = {("source", "target"), ("src", "tgt"), ("src", "trg")}
+# What a spreadsheet makes of a cell that has quotes in it. Any other quote is part of the text.
+_QUOTED_CELL = re.compile(r'"[^"]*(?:""[^"]*)+"')
+
+
+class ParallelText:
+    """Pairs of a source and a target text. They are streamed, and can be read many times.
+
+    Making one reads it through once, so that any fault in it shows before training starts.
+
+    Args:
+        pairs: A list of (source, target), or a function that returns a fresh iterator of them.
+        name: What messages call this corpus.
+
+    >>> corpus = zoo.ParallelText([("one", "eins"), ("two", "zwei")])
+    >>> len(corpus), next(iter(corpus))
+    (2, ('one', 'eins'))
+    """
+
+    def __init__(
+        self, pairs: Iterable[Pair] | Callable[[], Iterable[Pair]], name: str = "the corpus"
+    ) -> None:
+        self.name = name
+        self._read = pairs if callable(pairs) else list(pairs).__iter__
+        self._count, usable = 0, False
+        for pair in self._read():
+            self._count += 1
+            if isinstance(pair, str) or [isinstance(text, str) for text in pair] != [True, True]:
+                raise InputError(f"Pair {self._count} of {name} is not two strings: {pair!r}.")
+            usable = usable or all(text.strip() for text in pair)
+        if not usable:
+            raise InputError(f"There is no pair with text on both sides in {name}.")
+
+    def __iter__(self) -> Iterator[Pair]:
+        return iter(self._read())
+
+    def __len__(self) -> int:
+        return self._count
+
+    @classmethod
+    def from_files(
+        cls, source: PathLike, target: PathLike, encoding: str | None = None
+    ) -> "ParallelText":
+        """Two files, plain or gzip, in which line n of one translates line n of the other."""
+        _require_rereadable(source, target)
+        return cls(lambda: _aligned(source, target, encoding), f"{source} and {target}")
+
+    @classmethod
+    def from_tsv(
+        cls,
+        path: PathLike,
+        columns: Sequence[int | str] | None = None,
+        encoding: str | None = None,
+    ) -> "ParallelText":
+        """A tab-separated file, plain or gzip, with one pair on each line.
+
+        Args:
+            path: The file.
+            columns: The source and the target column: numbers from 1, or names in the first row.
+                Not needed for two columns, with no header or with "source" and "target".
+            encoding: As in `read_lines`.
+        """
+        if columns is not None and len(columns) != 2:
+            raise InputError(f"`columns` must name a source and a target, not {columns!r}.")
+        _require_rereadable(path)
+        return cls(lambda: _tsv_pairs(path, columns, encoding), str(path))
+
+    @classmethod
+    def from_tfds(
+        cls,
+        name: str,
+        source: str,
+        target: str,
+        split: str = "train",
+        data_dir: PathLike | None = None,
+    ) -> "ParallelText":
+        """A tensorflow-datasets translation set; `source` and `target` are its language codes."""
+        rows = tfds_rows(name, split, [source, target], data_dir)
+        return cls(lambda: ((row[0], row[1]) for row in rows()), f"{name} ({split})")
+
+    @classmethod
+    def multi30k(
+        cls, split: str = "train", source: str = "en", target: str = "de"
+    ) -> "ParallelText":
+        """Multi30k's captions in "en", "de" and "fr"; `split` is "train", "validation" or "test".
+
+        The files come from the folder `$KERAS_ATTN_DATA/multi30k` if that variable is set, and
+        otherwise from their publisher, into a cache.
+        """
+        paths = [multi30k_file(split, language) for language in (source, target)]
+        return cls(lambda: _aligned(paths[0], paths[1], None), f"multi30k ({split})")
+
+
+def _require_rereadable(*paths: PathLike) -> None:
+    for path in paths:
+        if os.path.exists(path) and not os.path.isfile(path):
+            raise InputError(f"{path} must be a file, not a folder or a pipe: it is read twice.")
+
+
+def _aligned(source: PathLike, target: PathLike, encoding: str | None) -> Iterator[Pair]:
+    counts, stray_text = [0, 0], False
+    for pair in itertools.zip_longest(read_lines(source, encoding), read_lines(target, encoding)):
+        counts = [count + (line is not None) for count, line in zip(counts, pair, strict=True)]
+        if None not in pair:
+            yield pair
+        else:  # Blank lines at the very end shift nothing.
+            stray_text = stray_text or any(line and line.strip() for line in pair)
+    for path, count in zip((source, target), counts, strict=True):
+        if not count:
+            raise InputError(f"{path} is empty.")
+    if stray_text:
+        raise InputError(
+            f"{source} has {counts[0]:,} lines but {target} has {counts[1]:,}. "
+            "Line n of one must translate line n of the other."
+        )
+
+
+def _tsv_pairs(
+    path: PathLike, columns: Sequence[int | str] | None, encoding: str | None
+) -> Iterator[Pair]:
+    lines = enumerate(read_lines(path, encoding), start=1)
+    rows = ((number, line.split("\t")) for number, line in lines if line.strip())
+    first_number, first = next(rows, (0, []))
+    if not first:
+        raise InputError(f"{path} is empty.")
+    (source, target), is_header = _find_columns(f"{path}, line {first_number}", first, columns)
+    for number, cells in itertools.chain([] if is_header else [(first_number, first)], rows):
+        if len(cells) != len(first):
+            raise InputError(
+                f"{path}, line {number}: {len(cells)} columns, but line {first_number} has "
+                f"{len(first)}. Replace any tab or line break inside a text with a space."
+            )
+        yield _unquoted(cells[source]), _unquoted(cells[target])
+
+
+def _find_columns(
+    place: str, first: list[str], columns: Sequence[int | str] | None
+) -> tuple[list[int], bool]:
+    """The indices of the source and the target, and whether the first row is a header."""
+    names = [cell.strip().strip('"').lower() for cell in first]
+    header = next((header for header in _HEADERS if set(header) <= set(names)), None)
+    if columns is None and header is None and len(first) != 2:
+        raise InputError(
+            f"{place}: {len(first)} tab-separated column(s), not 2. Separate source and target "
+            "with a tab, or choose among more columns, as in --columns 1,2."
+        )
+    indices = []
+    for column in columns or header or (1, 2):
+        if isinstance(column, str) and column.strip().lower() in names:
+            indices.append(names.index(column.strip().lower()))
+        elif not isinstance(column, str) and 1 <= column <= len(first):
+            indices.append(column - 1)
+        else:
+            raise InputError(f"{place}: no column {column!r} among {first}. Numbers start at 1.")
+    return indices, header is not None or any(isinstance(c, str) for c in columns or ())
+
+
+def _unquoted(cell: str) -> str:
+    return cell[1:-1].replace('""', '"') if _QUOTED_CELL.fullmatch(cell) else cell

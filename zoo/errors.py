@@ -1,0 +1,24 @@
+"""What the zoo raises and warns about."""
+
+import numbers
+import warnings
+from typing import Any
+
+
+class InputError(ValueError):
+    """A file, text or setting that cannot be used. The message is one line, with cause and fix."""
+
+
+class DataWarning(UserWarning):
+    """Some text was skipped, split or cut. Turn it into an error with `warnings.simplefilter`."""
+
+
+def report(message: str) -> None:
+    # Python hides a repeated warning, but each of these is about other text.
+    warnings.warn_explicit(message, DataWarning, "zoo", 0, module="zoo", registry=None)
+
+
+def positive_int(name: str, value: Any) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < 1:
+        raise InputError(f"`{name}` must be a positive integer, not {value!r}.")
+    return int(value)

@@ -1,0 +1,33 @@
+"""Splitting a text that is longer than the model's limit, so that none of it is dropped."""
+
+import itertools
+import re
+from collections.abc import Callable
+
+# From the best place to the worst: after a sentence, after a clause, between words, anywhere.
+_SENTENCE_END = re.compile(r"(?<=[.!?…])[\"'”»)]*\s+|(?<=[。\uff01\uff1f])")
+_LESSER_BREAKS = (re.compile(r"(?<=[,;:])\s+|(?<=[、\uff0c])"), re.compile(r"\s+"))
+
+
+def split_to_fit(text: str, count_tokens: Callable[[str], int], limit: int, most: int) -> list[str]:
+    """Splits text of over `limit` tokens into its sentences, and those of over `most` further."""
+    if count_tokens(text) <= limit:
+        return [text]
+    ends = [0, *(found.end() for found in _SENTENCE_END.finditer(text)), len(text)]
+    sentences = (text[start:end].strip() for start, end in itertools.pairwise(ends))
+    return [
+        part for sentence in sentences if sentence for part in _halve(sentence, count_tokens, most)
+    ]
+
+
+def _halve(text: str, count_tokens: Callable[[str], int], most: int) -> list[str]:
+    if len(text) < 2 or count_tokens(text) <= most:
+        return [text]
+    middle = cut = len(text) // 2
+    for pattern in _LESSER_BREAKS:
+        places = [found.end() for found in pattern.finditer(text)]
+        if near := [place for place in places if abs(place - middle) < len(text) // 4]:
+            cut = min(near, key=lambda place: abs(place - middle))
+            break
+    halves = (text[:cut].strip(), text[cut:].strip())
+    return [part for half in halves for part in _halve(half, count_tokens, most)]

@@ -1,0 +1,129 @@
+"""From texts to translations, and from translations to scores."""
+
+import dataclasses
+import statistics
+from collections.abc import Sequence
+from typing import Any
+
+import keras_attn as ka
+from zoo.data.batching import map_by_length
+from zoo.data.sentencepiece import START_ID, SentencePieces
+from zoo.errors import InputError, positive_int, report
+from zoo.texts import preview
+from zoo.translator.config import TranslatorConfig
+from zoo.translator.splitting import split_to_fit
+
+
+@dataclasses.dataclass(frozen=True)
+class Translation:
+    """A candidate's text, and its log-probability over its length ** length_penalty."""
+
+    text: str
+    score: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Search:
+    n_best: int
+    beam_size: int
+    batch_size: int = 32
+    length_penalty: float = 1.0
+    max_length: int | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("n_best", "beam_size", "batch_size"):
+            positive_int(name, getattr(self, name))
+        if self.max_length is not None:
+            positive_int("max_length", self.max_length)
+        if self.n_best > self.beam_size:
+            raise InputError(f"`n_best={self.n_best}` needs a `beam_size` at least as large.")
+        if not abs(self.length_penalty) <= 10:
+            raise InputError(f"`length_penalty` must be from -10 to 10: {self.length_penalty}.")
+
+    def run(self, generator: ka.Generator, sources: list[list[int]]) -> list[list[ka.Hypothesis]]:
+        starts = [[START_ID]] * len(sources)
+        limits = [self.max_length or 2 * len(source) + 16 for source in sources]
+        if self.beam_size > 1:
+            names = ("beam_size", "length_penalty", "n_best")
+            settings = {name: getattr(self, name) for name in names}
+            return generator.beam_search(starts, sources, max_length=limits, **settings)
+        return [
+            [one._replace(score=one.score / (len(one.ids) + one.ended) ** self.length_penalty)]
+            for one in generator.greedy_search(starts, sources, max_length=limits)
+        ]
+
+
+def translate(
+    generator: ka.Generator,
+    tokenizer: SentencePieces,
+    config: TranslatorConfig,
+    texts: list[str],
+    prefix: str,
+    search: Search,
+) -> list[list[Translation]]:
+    """The ranked candidates for each text."""
+    parts = _sources(tokenizer, config.max_length, texts, prefix)
+    sources = [source for text_parts in parts for source in text_parts]
+    found = iter(
+        map_by_length(lambda batch: search.run(generator, batch), sources, search.batch_size, len)
+    )
+    results, cut = [], []
+    for text, text_parts in zip(texts, parts, strict=True):
+        ranked_parts = [next(found) for _ in text_parts]
+        if not all(ranked[0].ended for ranked in ranked_parts):
+            cut.append(text)
+        # The n-th candidate of a split text joins the n-th candidates of its parts.
+        candidates = [_joined(tokenizer, same) for same in zip(*ranked_parts, strict=False)]
+        results.append(candidates or [Translation("", 0.0)])
+    if cut:
+        report(
+            f"{len(cut):,} translation(s) reached the most tokens allowed and were cut there, "
+            f"first that of {preview(cut[0])}. `max_length` allows more."
+        )
+    return results
+
+
+def corpus_scores(translations: Sequence[str], references: Sequence[str]) -> dict[str, float]:
+    import sacrebleu
+
+    arguments: Any = (list(translations), [list(references)])
+    return {
+        "bleu": sacrebleu.corpus_bleu(*arguments).score,
+        "chrf": sacrebleu.corpus_chrf(*arguments).score,
+    }
+
+
+def _sources(
+    tokenizer: SentencePieces, limit: int, texts: list[str], prefix: str
+) -> list[list[list[int]]]:
+    """The ids of each text's parts: none if it is blank, several if it is over the limit."""
+
+    def count_tokens(text: str) -> int:
+        return len(tokenizer.encode([prefix + text])[0])
+
+    if count_tokens("") > limit:
+        raise InputError(f"`prefix` alone is over the model's length limit of {limit} tokens.")
+    sources: list[list[list[int]]] = []
+    long = []
+    for text, ids in zip(texts, tokenizer.encode([prefix + text for text in texts]), strict=True):
+        if not text.strip() or len(ids) == 1:
+            sources.append([])
+        elif len(ids) <= limit:
+            sources.append([ids])
+        else:
+            # A sentence that is somewhat too long still fares better whole than in halves.
+            parts = split_to_fit(text, count_tokens, limit, most=2 * limit)
+            sources.append(tokenizer.encode([prefix + part for part in parts]))
+            long.append(text)
+    if long:
+        report(
+            f"{len(long):,} text(s) are over the model's length limit of {limit} tokens and are "
+            f"translated sentence by sentence, first {preview(long[0])}."
+        )
+    return sources
+
+
+def _joined(tokenizer: SentencePieces, parts: Sequence[ka.Hypothesis]) -> Translation:
+    text = " ".join(tokenizer.decode(part.ids) for part in parts)
+    # Byte pieces can spell a line break, which would shift every later line of a file.
+    return Translation(" ".join(text.split()), statistics.fmean(part.score for part in parts))
