@@ -9,6 +9,7 @@ from keras_attn.functional.masks import causal_mask, padding_mask, segment_mask,
 from keras_attn.functional.positions import segment_positions, sinusoids
 from keras_attn.layers.attention import MultiHeadAttention
 from keras_attn.layers.blocks import DecoderBlock, EncoderBlock
+from keras_attn.layers.dropout import Dropout
 from keras_attn.layers.embedding import TokenEmbedding
 from keras_attn.layers.feed_forward import FeedForward
 from keras_attn.layers.positions import (
@@ -34,6 +35,7 @@ __all__ = [
     "AverageWeights",
     "Decoder",
     "DecoderBlock",
+    "Dropout",
     "Encoder",
     "EncoderBlock",
     "FeedForward",

@@ -1,13 +1,14 @@
 """The entry point: the commands, and how errors and warnings reach the screen."""
 
+import inspect
 import os
 import sys
 import warnings
 
 import typer
 
-from keras_attn_cli import demo, train, translate
-from keras_attn_cli.console import say, show_warning
+from keras_attn_cli import demo, evaluate, tasks, train_encoder, train_translator, translate
+from keras_attn_cli.console import OPTIONS, say, show_warning
 
 app = typer.Typer(
     help="Train and run Transformers with Keras. Results go to standard output.",
@@ -18,11 +19,26 @@ app = typer.Typer(
 )
 train_app = typer.Typer(help="Train a model.", no_args_is_help=True, rich_markup_mode=None)
 
-app.command()(demo.demo)
 app.add_typer(train_app, name="train")
-train_app.command()(train.translator)
-app.command()(translate.translate)
-app.command()(translate.evaluate)
+
+_fine_tune = train_encoder.fine_tuning_command
+_TRAINING = {
+    "translator": train_translator.translator,
+    "classifier": _fine_tune("classify", "Fine-tune an encoder to label texts or pairs."),
+    "regressor": _fine_tune("regress", "Fine-tune an encoder to score texts or pairs."),
+    "chooser": _fine_tune("choose", "Fine-tune an encoder for multiple choice."),
+    "tagger": _fine_tune("tag", "Fine-tune an encoder to label words."),
+    "answerer": _fine_tune("answer", "Fine-tune an encoder to find answers in a context."),
+    "bert": train_encoder.bert,
+}
+_VERBS = (
+    *(demo.demo, evaluate.evaluate, translate.translate, tasks.classify, tasks.regress),
+    *(tasks.choose, tasks.tag, tasks.answer, tasks.fill, tasks.embed),
+)
+for group, commands in ((train_app, _TRAINING), (app, {verb.__name__: verb for verb in _VERBS})):
+    for name, command in commands.items():
+        group.command(name)(command)
+        OPTIONS.update(inspect.signature(command).parameters)
 
 
 def main() -> None:

@@ -10,12 +10,19 @@ import sys
 from types import ModuleType
 from typing import Any
 
-_ARGUMENT = re.compile(r"`([a-z]+(?:_[a-z]+)*)`")
+# The names of all options. A message from the zoo that quotes one of them then shows its flag.
+OPTIONS: set[str] = set()
+
+_SCORE_NAMES = {"bleu": "BLEU", "chrf": "chrF", "f1": "F1", "macro_f1": "macro F1"}
 
 
 def say(message: str) -> None:
-    """One line on standard error. The zoo's `argument_names` become the flags that set them."""
-    line = _ARGUMENT.sub(lambda found: "--" + found[1].replace("_", "-"), message)
+    """One line on standard error."""
+
+    def as_flag(found: re.Match[str]) -> str:
+        return "--" + found[1].replace("_", "-") if found[1] in OPTIONS else found[0]
+
+    line = re.sub(r"`(\w+)`", as_flag, message)
     print(" ".join(line.split()), file=sys.stderr, flush=True)
 
 
@@ -24,7 +31,16 @@ def show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
 
 
 def print_json(record: Any) -> None:
-    print(json.dumps(record, ensure_ascii=False, default=dataclasses.asdict))
+    print(json.dumps(record, ensure_ascii=False, default=_plain))
+
+
+def show_scores(scores: dict[str, float]) -> str:
+    names = (_SCORE_NAMES.get(name, name.replace("_", " ")) for name in scores)
+    return ", ".join(f"{name} {x:.2f}" for name, x in zip(names, scores.values(), strict=True))
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else dataclasses.asdict(value)
 
 
 def import_zoo() -> ModuleType:

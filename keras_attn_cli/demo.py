@@ -22,19 +22,16 @@ def demo(
         options.require_writable(output, ".keras")
     say(f"Training a translator on {_TRAINING_PAIRS:,} numbers, from English words to German.")
     zoo = import_zoo()
-    import keras
+    from keras_attn_cli import fitting
 
-    from keras_attn_cli.fitting import fit_and_save
-
-    keras.utils.set_random_seed(seed)
+    fitting.set_seed(seed)
     pairs = number_pairs(_TRAINING_PAIRS + _UNSEEN_PAIRS, seed)
     corpus, unseen = zoo.ParallelText(pairs[_UNSEEN_PAIRS:]), pairs[:_UNSEEN_PAIRS]
     model = zoo.Translator.from_corpus(
         corpus, "tiny", vocab_size=400, dropout=0.0, batch_tokens=600, warmup_steps=50
     )
-    model.compile()
     # The minutes matter only on a machine that is too slow for the epochs.
-    fit_and_save(model, corpus, output, minutes=2, epochs=3)
+    fitting.fit_and_save(model, corpus, output, minutes=2, epochs=3)
 
     translations = model.translate([source for source, _ in unseen])
     results = [(*pair, found) for pair, found in zip(unseen, translations, strict=True)]

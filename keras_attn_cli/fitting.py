@@ -4,6 +4,7 @@ import math
 import signal
 import tempfile
 import time
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import rich.console
 import rich.progress
 import typer
 
-from keras_attn_cli.console import say
+from keras_attn_cli.console import print_json, say, show_scores
 
 _SECONDS_BETWEEN_LINES = 30
 
@@ -58,6 +59,38 @@ class _Monitor(keras.callbacks.Callback):
         say(text)
 
 
+def set_seed(seed: int) -> None:
+    keras.utils.set_random_seed(seed)
+
+
+def train(
+    model: Any,
+    corpus: Any,
+    validation: Any,
+    output: Path,
+    minutes: float | None,
+    epochs: int | None,
+    json: bool,
+    score_first: bool = False,
+) -> None:
+    """Trains, saves, and prints the validation scores."""
+    scores = {}
+    if validation is not None and score_first:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*has not been trained")
+            scores["before"] = model.score(validation)
+        say(f"Before training: {show_scores(scores['before'])}")
+    steps = fit_and_save(
+        model, corpus, output, minutes=minutes, epochs=epochs, validation=validation
+    )
+    if validation is not None:
+        scores["validation"] = model.score(validation)
+    if json:
+        print_json({"output": str(output), "steps": steps, **scores})
+    elif scores:
+        print(f"validation {show_scores(scores['validation'])}")
+
+
 def fit_and_save(
     model: Any,
     corpus: Any,
@@ -68,6 +101,7 @@ def fit_and_save(
     validation: Any = None,
 ) -> int:
     """Returns the number of steps. After Ctrl-C it saves, and then ends the command."""
+    model.compile()
     screen = rich.console.Console(stderr=True)
     bar = rich.progress.Progress(console=screen, transient=True, disable=not screen.is_terminal)
     monitor = _Monitor(bar, minutes)

@@ -1,7 +1,12 @@
 """Options that several commands share, and the checks that need no backend."""
 
+import contextlib
+import itertools
+import math
 import os
+import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,11 +14,29 @@ from typer import Argument, Option
 
 from keras_attn_cli.console import import_zoo
 
-Model = Annotated[str, Argument(help="A .keras file.", show_default=False)]
+DEFAULT_MINUTES = 20.0
+# Enough lines to sort by length, and few enough that memory does not grow with the input.
+_LINES_READ_AHEAD = 1024
+
+Model = Annotated[
+    str, Argument(help="A .keras file, a checkpoint folder or a hub name.", show_default=False)
+]
+Revision = Annotated[str | None, Option(help="Of a hub model: a branch, tag or commit.")]
+Input = Annotated[
+    Path | None, Argument(help="One text a line. [default: standard input]", show_default=False)
+]
 Json = Annotated[bool, Option("--json", help="Print JSON Lines.")]
 Encoding = Annotated[str | None, Option(help="Of the input text, if it is not UTF-8.")]
 BatchSize = Annotated[int, Option(min=1, help="Texts to work on at once.")]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="For weights, batches and dropout.")]
+
+Output = Annotated[Path, Option(help="The .keras file to write.", show_default=False)]
+Minutes = Annotated[
+    float | None, Option(help=f"The time budget. [default: {DEFAULT_MINUTES:g}, without --epochs]")
+]
+Epochs = Annotated[int | None, Option(min=1, help="The budget in passes over the data.")]
+LearningRate = Annotated[float | None, Option(help="The peak rate.")]
+Dropout = Annotated[float | None, Option(help="The dropout rate.")]
 
 Source = Annotated[Path | None, Option(help="Source sentences, one a line; plain or gzip.")]
 Target = Annotated[Path | None, Option(help="Their translations, line by line.")]
@@ -43,18 +66,17 @@ def read_pairs(
         target is None
     ):
         raise ValueError(f"Give one of: {flags}.")
-    for flag, value, applies, needs in (
-        ("--columns", columns, tsv, "a TSV"),
-        ("--languages", languages, dataset, "--dataset"),
-        ("--encoding", encoding, not dataset, "files"),
-    ):
-        if value is not None and not applies:
-            raise ValueError(f"{flag} applies only to {needs}.")
+    if tsv is None:
+        refuse("without a TSV", columns=columns)
+    if dataset is None:
+        refuse("without --dataset", languages=languages)
+    else:
+        refuse("to --dataset", encoding=encoding)
     require_files(source, target, tsv)
 
     corpus = import_zoo().ParallelText
     if tsv is not None:
-        names = columns and [int(c) if c.isdigit() else c for c in _two("--columns", columns)]
+        names = columns and [column(part) for part in _two("--columns", columns)]
         return corpus.from_tsv(tsv, names, encoding)
     if dataset is None:
         return corpus.from_files(source, target, encoding)
@@ -62,6 +84,49 @@ def read_pairs(
     if dataset == "multi30k":
         return corpus.multi30k(split, *codes)
     return corpus.from_tfds(dataset, *codes, split=split)
+
+
+@contextlib.contextmanager
+def if_split_exists() -> Iterator[None]:
+    """Skips the block if its data set has no such split."""
+    try:
+        yield
+    except ValueError as error:
+        if "Unknown split" not in str(error):
+            raise
+
+
+def line_groups(file: Path | None, encoding: str | None) -> Iterator[list[str]]:
+    """The input in groups of lines. Someone who is typing gets an answer to each line."""
+    lines = import_zoo().read_lines(file or sys.stdin.buffer, encoding)
+    size = 1 if file is None and sys.stdin.isatty() else _LINES_READ_AHEAD
+    while group := list(itertools.islice(lines, size)):
+        yield group
+
+
+def given(**settings: Any) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def refuse(where: str, **settings: Any) -> None:
+    """No option is ignored."""
+    for name in given(**settings):
+        raise ValueError(f"`{name}` does not apply {where}.")
+
+
+def column(value: str) -> int | str:
+    return int(value) if value.strip().isdigit() else value
+
+
+def columns(value: str) -> list[int | str]:
+    return [column(part) for part in value.split(",")]
+
+
+def check_training(output: Path, minutes: float | None, *files: Path | None) -> None:
+    if minutes is not None and not 0 < minutes < math.inf:
+        raise ValueError(f"--minutes must be above 0, not {minutes}.")
+    require_writable(output, ".keras")
+    require_files(*files)
 
 
 def require_files(*paths: Path | None) -> None:

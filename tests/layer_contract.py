@@ -44,6 +44,7 @@ CASES = {
     ),
     "MultiHeadAttention-cross": Case(_busy_attention, CROSS),
     "FeedForward": Case(lambda: ka.FeedForward(12, "gelu", gated=True, use_bias=False)),
+    "Dropout": Case(lambda: ka.Dropout(0.2)),
     "AddNorm": Case(lambda: ka.AddNorm(ka.FeedForward(12), norm="rms", norm_first=False)),
     "EncoderBlock": Case(lambda: ka.EncoderBlock(2, 12, dropout=0.1)),
     "DecoderBlock": Case(lambda: ka.DecoderBlock(2, 12, norm_first=False), CROSS),

@@ -16,7 +16,10 @@ FORBIDDEN = {
     "keras_attn/decoding": ("keras_attn.layers", "keras_attn.training"),
     "keras_attn/training": ("keras_attn.layers", "keras_attn.decoding"),
     "zoo": ("keras_attn_cli", "keras.src", "transformers"),
-    "zoo/data": ("zoo.translator", "zoo.model", "zoo.loading"),
+    "zoo/data": ("zoo.translator", "zoo.bert", "zoo.checkpoints", "zoo.model", "zoo.loading"),
+    "zoo/checkpoints": ("zoo.translator", "zoo.bert", "zoo.model", "zoo.loading"),
+    "zoo/translator": ("zoo.bert", "zoo.loading"),
+    "zoo/bert": ("zoo.translator", "zoo.loading"),
     "keras_attn_cli": ("keras.src", *BACKENDS),
 }
 

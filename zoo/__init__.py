@@ -2,8 +2,15 @@
 
 import os
 
+from zoo.bert.config import BertConfig
+from zoo.bert.model import Bert
+from zoo.bert.results import Choice, Classification, Filler, Span
+from zoo.data.documents import Documents
+from zoo.data.labelled import LabelledTexts, MultipleChoice
 from zoo.data.lines import read_lines
 from zoo.data.parallel import ParallelText
+from zoo.data.questions import Questions
+from zoo.data.tagged import TaggedSentences
 from zoo.errors import DataWarning, InputError
 from zoo.loading import load
 from zoo.translator.config import TranslatorConfig
@@ -15,9 +22,20 @@ from zoo.translator.tasks import Translation
 os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
 
 __all__ = [
+    "Bert",
+    "BertConfig",
+    "Choice",
+    "Classification",
     "DataWarning",
+    "Documents",
+    "Filler",
     "InputError",
+    "LabelledTexts",
+    "MultipleChoice",
     "ParallelText",
+    "Questions",
+    "Span",
+    "TaggedSentences",
     "Translation",
     "Translator",
     "TranslatorConfig",

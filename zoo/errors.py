@@ -18,6 +18,10 @@ def report(message: str) -> None:
     warnings.warn_explicit(message, DataWarning, "zoo", 0, module="zoo", registry=None)
 
 
+def first_line(error: BaseException) -> str:
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
 def positive_int(name: str, value: Any) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < 1:
         raise InputError(f"`{name}` must be a positive integer, not {value!r}.")

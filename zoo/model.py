@@ -1,36 +1,70 @@
-"""What all zoo models share: safe saving, and a recipe behind `compile` and `fit`."""
+"""What all zoo models share: settings, a tokenizer, safe saving, and a recipe behind `fit`."""
 
+import dataclasses
 import os
-from typing import Any
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar, Self
 
 import keras
 
 import keras_attn as ka
+from zoo.config import RECIPE, Config
 from zoo.errors import InputError
 from zoo.files import replacing
 
-# `fit` schedules the rate of the optimizer that has this name, and leaves a user's own alone.
-RECIPE = "recipe"
-
 _ENDLESS = 1_000_000  # Epochs, when only the minutes count.
 _RATE_CALLBACKS = (keras.callbacks.LearningRateScheduler, keras.callbacks.ReduceLROnPlateau)
+_TASK_METHODS = ("translate", "classify", "regress", "choose", "tag", "answer", "fill", "embed")
 
 
 class ZooModel(ka.TokenModel):
-    """A model with a `config` dataclass, and a default for each argument of `compile`."""
+    """A model with a `config`, a `tokenizer`, and a default for each argument of `compile`."""
 
-    config: Any
+    _CONFIG: ClassVar[type[Config]]
+    _CORPORA: ClassVar[tuple[type, ...]]  # The kinds of raw data that `batches` takes.
+
+    def __init__(self, config: Any, tokenizer: Any = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        if tokenizer is not None and len(tokenizer) > config.vocab_size:
+            raise InputError(
+                f"The tokenizer has {len(tokenizer)} tokens, the model only {config.vocab_size}."
+            )
+        self.config, self._tokenizer = config, tokenizer
+
+    @property
+    def tokenizer(self) -> Any:
+        """`encode(texts)` gives each text's ids, special ones included; `decode(ids)` one text."""
+        if self._tokenizer is None:
+            raise InputError(
+                "This model has no tokenizer, so it runs on token ids alone. Make it with "
+                "`from_corpus`, or load it from a checkpoint that has its tokenizer files."
+            )
+        return self._tokenizer
+
+    @property
+    def tasks(self) -> tuple[str, ...]:
+        """The task methods that this model can serve."""
+        raise NotImplementedError
+
+    def batches(self, corpus: Any, shuffle: bool = True, batch_size: int | None = None) -> Any:
+        raise NotImplementedError
 
     def _recipe(self) -> dict[str, Any]:
         """The default optimizer, loss and metrics."""
         raise NotImplementedError
 
-    def _is_corpus(self, data: Any) -> bool:
-        """Whether `data` is the raw text that `batches` takes."""
+    def _read_tokenizer(self, files: Mapping[str, bytes]) -> Any:
         raise NotImplementedError
 
-    def batches(self, corpus: Any, shuffle: bool = True) -> Any:
-        raise NotImplementedError
+    def _cannot(self, task: str) -> str:
+        return f"This model cannot {task}; it can {' and '.join(self.tasks)}."
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _TASK_METHODS:
+            raise _NoSuchTaskError(self._cannot(name))
+        inherited = getattr(super(), "__getattr__", self.__getattribute__)  # PyTorch has one.
+        return inherited(name)
 
     def compile(self, optimizer: Any = None, loss: Any = None, *args: Any, **kwargs: Any) -> None:
         """As in Keras. The recipe supplies the `optimizer`, `loss` and `metrics` not given."""
@@ -61,12 +95,12 @@ class ZooModel(ka.TokenModel):
         """
         if not self.compiled:
             raise InputError("Call `compile()` before `fit()`. It needs no arguments.")
-        if self._is_corpus(x):
-            _refuse_batching(y=y, batch_size=batch_size)
-            x, kwargs["shuffle"] = self.batches(x, shuffle=kwargs.get("shuffle", True)), False
+        if self._is_corpus(x, y):
+            x = self.batches(x, kwargs.get("shuffle", True), batch_size)
+            kwargs["shuffle"], batch_size = False, None
         if self._is_corpus(validation := kwargs.get("validation_data")):
-            _refuse_batching(validation_batch_size=kwargs.get("validation_batch_size"))
-            kwargs["validation_data"] = self.batches(validation, shuffle=False)
+            rows = kwargs.pop("validation_batch_size", None)
+            kwargs["validation_data"] = self.batches(validation, False, rows)
 
         callbacks = list(kwargs.pop("callbacks", None) or [])
         optimizer: Any = getattr(self.optimizer, "inner_optimizer", self.optimizer)
@@ -84,12 +118,21 @@ class ZooModel(ka.TokenModel):
             if schedule:  # Also after Ctrl-C, or the next `fit` would start from a lower peak.
                 optimizer.learning_rate = peak
 
-    def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
-        """As in Keras, but `x` may be raw text."""
-        if self._is_corpus(x):
-            _refuse_batching(y=args or kwargs.get("y"), batch_size=kwargs.get("batch_size"))
-            x = self.batches(x, shuffle=False)
-        return super().evaluate(x, *args, **kwargs)
+    def evaluate(
+        self, x: Any = None, y: Any = None, batch_size: int | None = None, **kwargs: Any
+    ) -> Any:
+        """As in Keras, but `x` may be raw text. For the task's own metric, see `score`."""
+        if self._is_corpus(x, y):
+            x, batch_size = self.batches(x, False, batch_size), None
+        return super().evaluate(x, y, batch_size, **kwargs)
+
+    def _is_corpus(self, x: Any, y: Any = None) -> bool:
+        if isinstance(x, self._CORPORA) and y is not None:
+            raise InputError(f"A {type(x).__name__} holds its own targets; leave `y` out.")
+        if isinstance(x, list | tuple) and x and isinstance(x[0], str):
+            kinds = ", ".join(f"zoo.{kind.__name__}" for kind in self._CORPORA)
+            raise InputError(f"Wrap raw text, with its targets, in one of: {kinds}.")
+        return isinstance(x, self._CORPORA)
 
     def save(self, filepath: Any, overwrite: bool = True, **kwargs: Any) -> None:
         """Writes one `.keras` file. A previous file stays whole until the new one is complete."""
@@ -100,11 +143,24 @@ class ZooModel(ka.TokenModel):
         with replacing(filepath) as partial:
             super().save(partial, **kwargs)
 
+    def get_config(self) -> dict[str, Any]:
+        base = {"name": self.name, "trainable": self.trainable, "dtype": self.dtype_policy.name}
+        return {**base, "config": dataclasses.asdict(self.config)}
 
-def _refuse_batching(**arguments: Any) -> None:
-    for name, value in arguments.items():
-        if value is not None:
-            raise InputError(
-                f"`{name}` does not apply to a corpus, which holds its own targets and is batched "
-                "by the model's `batch_tokens` setting."
-            )
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        return cls(**{**config, "config": cls._CONFIG(**config["config"])})
+
+    def save_assets(self, dir_path: str) -> None:
+        if self._tokenizer is not None:
+            for name, content in self._tokenizer.files().items():
+                Path(dir_path, name).write_bytes(content)
+
+    def load_assets(self, dir_path: str | None) -> None:
+        paths = [path for path in Path(dir_path).iterdir() if path.is_file()] if dir_path else []
+        if paths:
+            self._tokenizer = self._read_tokenizer({path.name: path.read_bytes() for path in paths})
+
+
+class _NoSuchTaskError(InputError, AttributeError):
+    """Also an AttributeError, so that `hasattr` works."""

@@ -39,6 +39,8 @@ class Generator:
             a `TokenEmbedding`, such as `[embedding, encoder]`.
         head: A layer from (batch, length, dim) to logits; `embedding.logits` by default.
         banned_ids: Tokens never to generate.
+        hide_padding: Later steps do not see a generated padding token, as in a full pass with the
+            embedding's mask. False suits a model that was trained without that mask.
 
     The three methods take `prompts` and, with an encoder, `sources`: lists of ids, or arrays
     padded on the right. A prompt has at least a start token. `max_length` counts new tokens, and
@@ -61,11 +63,13 @@ class Generator:
         encoder: Sequence[keras.Layer] = (),
         head: keras.Layer | None = None,
         banned_ids: Iterable[int] = (),
+        hide_padding: bool = True,
     ) -> None:
         self._embedding, self._decoder, self._head = embedding, decoder, head
         self._encoder = [encoder] if isinstance(encoder, keras.Layer) else [*encoder]
         self._end_id = None if end_id is None else int(end_id)
         self._banned_ids = [int(token) for token in banned_ids]
+        self._hidden_id = embedding.pad_id if hide_padding and embedding.pad_id is not None else -1
         layers = [embedding, decoder, *self._encoder, *([] if head is None else [head])]
         self._run = InferenceFunction(self._search, layers)
 
@@ -189,13 +193,10 @@ class Generator:
         if prefill:
             _, cache = decode(prompts[:, :-1], mask[:, :-1], positions[:, :-1], cache, 0)
 
-        pad_id = self._embedding.pad_id
-
         def step(tokens: Tensor, index: Tensor, state: Any) -> tuple[Tensor, Any]:
             cache, first = state
             ids = tokens[:, None]
-            # A generated padding token is hidden, as it would be in a full pass.
-            real = ops.logical_or(ops.not_equal(ids, -1 if pad_id is None else pad_id), index == 0)
+            real = ops.logical_or(ops.not_equal(ids, self._hidden_id), index == 0)
             hidden, cache = decode(ids, real, first + index, cache, width - 1 + index)
             logits = (self._head or self._embedding.logits)(hidden)[:, 0]
             if self._banned_ids:

@@ -7,13 +7,23 @@ import numpy as np
 
 from keras_attn import backend
 from keras_attn.checks import Tensor, fraction
+from keras_attn.layers.parts import register
 
 
+@register
 class Dropout(keras.layers.Dropout):
-    """Keras leaves the seed out of `.keras` files; here a reloaded model takes the same step."""
+    """Keras's dropout on a tensor of any shape, with its random state saved in `.keras` files.
+
+    A reloaded model therefore takes the same next step. It is also cheaper on a CPU.
+
+    >>> sorted(set(ops.convert_to_numpy(ka.Dropout(0.5)(np.ones(99), training=True)).tolist()))
+    [0.0, 2.0]
+    """
 
     def __init__(self, rate: float, **kwargs: Any) -> None:
         super().__init__(fraction("dropout", rate), **kwargs)
+        if self.noise_shape is not None:
+            raise ValueError("For a `noise_shape`, use `keras.layers.Dropout`.")
 
     def call(self, inputs: Tensor, training: bool | None = False) -> Tensor:
         if training and self.rate:

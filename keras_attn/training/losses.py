@@ -16,11 +16,12 @@ def token_weights(
     labels = ops.cast(ops.convert_to_tensor(labels), "int32")
     require_shape("y_true", labels, tuple(logits.shape)[:-1], "(batch, length) of ids", False)
     real = ops.ones_like(labels, "bool") if pad_id is None else ops.not_equal(labels, pad_id)
-    known = ops.clip(labels, 0, logits.shape[-1] - 1)
+    known = ops.clip(labels, 0, ops.shape(logits)[-1] - 1)
+    last = logits.shape[-1] - 1 if logits.shape[-1] else "the last logit"
     weights = guard(
         ops.cast(real, "float32"),
         ops.logical_or(ops.equal(known, labels), ops.logical_not(real)),
-        f"Labels must be ids from 0 to {logits.shape[-1] - 1}, or `pad_id={pad_id}`.",
+        f"Labels must be ids from 0 to {last}, or `pad_id={pad_id}`.",
     )
     if sample_weight is not None:
         sample_weight = ops.cast(ops.convert_to_tensor(sample_weight), "float32")
@@ -35,7 +36,7 @@ def cross_entropy(labels: Tensor, logits: Tensor, smoothing: float = 0.0) -> Ten
     The logits are a training step's largest tensor by far. The gradient is written out, as
     `chances - targets`, because the automatic one passes over them several times as often.
     """
-    vocab_size = logits.shape[-1]
+    vocab_size = logits.shape[-1] or ops.cast(ops.shape(logits)[-1], "float32")
 
     @ops.custom_gradient
     def loss_and_gradient(logits: Tensor) -> tuple[Tensor, Any]:
@@ -83,7 +84,7 @@ class TokenCrossentropy(keras.losses.Loss):
         logits = ops.cast(ops.convert_to_tensor(y_pred), "float32")
         labels, weights = token_weights(y_true, logits, self.pad_id, sample_weight)
         # The reshape also sheds the Keras mask.
-        flat_logits = ops.reshape(logits, (-1, logits.shape[-1]))
+        flat_logits = ops.reshape(logits, (-1, ops.shape(logits)[-1]))
         return super().__call__(ops.reshape(labels, (-1,)), flat_logits, ops.reshape(weights, [-1]))
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:

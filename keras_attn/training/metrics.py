@@ -24,7 +24,7 @@ class _TokenMean(keras.metrics.Mean):
         logits = ops.cast(ops.convert_to_tensor(y_pred), "float32")
         labels, weights = token_weights(y_true, logits, self.pad_id, sample_weight)
         values = self._values(
-            ops.reshape(labels, [-1]), ops.reshape(logits, (-1, logits.shape[-1]))
+            ops.reshape(labels, [-1]), ops.reshape(logits, (-1, ops.shape(logits)[-1]))
         )
         super().update_state(values, sample_weight=ops.reshape(weights, [-1]))
 

@@ -7,7 +7,6 @@ import pytest
 
 import zoo
 from keras_attn_cli import numbers
-from keras_attn_cli.__main__ import main
 from tests.helpers import ENVIRONMENT, run_python
 
 pytestmark = pytest.mark.one_backend
@@ -23,23 +22,6 @@ def new_process(*arguments, stdin=b""):
     )
     assert done.returncode == 0, done.stderr.decode()
     return done.stdout.decode(), done.stderr.decode()
-
-
-@pytest.fixture
-def command(monkeypatch, capsys, tmp_path):
-    """Runs the command in this process, in a folder with a few files."""
-    monkeypatch.chdir(tmp_path)
-    files = {"a.en": "one\ntwo\n", "a.de": "eins\nzwei\n", "short.de": "eins\n", "empty": ""}
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
-
-    def run(line):
-        monkeypatch.setattr(sys, "argv", ["keras-attn", *line.split()])
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        return stopped.value.code, *capsys.readouterr()
-
-    return run
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +64,7 @@ def test_candidates_and_scores(demo, command, tmp_path):
     assert record["score"] > record["candidates"][1]["score"]
     (tmp_path / "t.tsv").write_text("five hundred twelve\tfünfhundertzwölf\n", encoding="utf-8")
     scores = json.loads(command(f"evaluate {demo[0]} --tsv t.tsv --json --beam-size 1")[1])
-    assert (scores["chrf"], scores["sentences"]) == (100, 1)
+    assert scores["chrf"] == 100
 
 
 def test_help_loads_no_backend():
@@ -104,7 +86,7 @@ print(sorted({"keras", "numpy", "tensorflow"} & sys.modules.keys()))
         ("--source a.en --target missing", "no file missing"),
         ("--source a.en", "Give one of"),
         ("--source a.en --target a.de --tsv a.de", "Give one of"),
-        ("--source a.en --target a.de --columns 1,2", "--columns applies only"),
+        ("--source a.en --target a.de --columns 1,2", "--columns does not apply"),
         ("--source a.en --target a.de --valid-source a.en", "--valid-target"),
         ("--source a.en --target a.de --output nowhere/m.keras", "Cannot write nowhere"),
         ("--source a.en --target a.de --output m.h5", "ends in .keras"),

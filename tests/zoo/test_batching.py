@@ -9,12 +9,12 @@ LENGTHS = np.random.default_rng(0).integers(1, 40, (500, 2))
 
 def make(fixed_shapes=False, seed=1):
     examples = (([n] * a, [n] * b) for n, (a, b) in enumerate(LENGTHS, start=1))
-    settings = {"batch_tokens": 200, "pad_id": 0, "seed": seed, "fixed_shapes": fixed_shapes}
-    return TokenBatches(TokenStore(examples, 2), lambda *fields: fields, **settings)
+    settings = {"batch_tokens": 200, "batch_size": None, "seed": seed, "fixed_shapes": fixed_shapes}
+    return TokenBatches(TokenStore(examples, 2), lambda _, *fields: fields, **settings)
 
 
 def order(epoch):
-    return [int(n) for source, _ in epoch for n in np.array(source)[:, 0] if n]
+    return [int(n) for source, _ in epoch for n in np.array(source)[:, 0] if n > 0]
 
 
 @pytest.mark.parametrize("fixed_shapes", [False, True])
@@ -25,7 +25,7 @@ def test_each_example_comes_once_whole_and_within_the_token_count(fixed_shapes):
     for source, target in epoch:
         assert max(source.size, target.size) <= 200
         for rows in zip(source, target, strict=True):
-            if n := rows[0][0]:
+            if (n := rows[0][0]) > 0:
                 assert [(row == n).sum() for row in rows] == LENGTHS[n - 1].tolist()
     slots = sum(max(source.size, target.size) for source, target in epoch)
     assert slots < LENGTHS.max(axis=1).sum() * (1.35 if fixed_shapes else 1.02)

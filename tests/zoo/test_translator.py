@@ -86,10 +86,12 @@ def test_bad_arguments(trained):
             trained.translate(texts)
     with pytest.raises(zoo.InputError, match="`beam_size`"):
         trained.translate("dog.", beam_size=0)
-    with pytest.raises(zoo.InputError, match="batch_tokens"):
-        trained.fit(zoo.ParallelText(PAIRS), batch_size=8)
+    with pytest.raises(zoo.InputError, match=r"zoo\.ParallelText"):
+        trained.fit(SOURCES, TARGETS)
+    with pytest.raises(zoo.InputError, match="cannot classify; it can translate"):
+        trained.classify("dog.")
     with pytest.raises(zoo.InputError, match="no setting 'layers'"):
-        zoo.TranslatorConfig.of_size(layers=2)
+        zoo.TranslatorConfig.of_size("tiny", layers=2)
     with pytest.raises(zoo.InputError, match="no size 'huge'"):
         zoo.TranslatorConfig.of_size("huge")
 
@@ -154,7 +156,7 @@ def test_pairs_over_a_percentile_are_counted():
 @pytest.mark.one_backend
 @pytest.mark.parametrize("text", ["dog " * 500, "犬" * 500, "a, b. " * 50 + "x" * 300])
 def test_splitting_keeps_every_character(text):
-    from zoo.translator.splitting import split_to_fit
+    from zoo.data.splitting import split_to_fit
 
     parts = split_to_fit(text, len, limit=10, most=20)
     assert "".join("".join(parts).split()) == "".join(text.split())

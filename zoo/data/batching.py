@@ -3,12 +3,17 @@
 import array
 import copy
 import itertools
+import random
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import keras
 import numpy as np
+
+from zoo.errors import positive_int
+
+EMPTY = -1  # What pads a batch, until a model puts its own value there.
 
 T = TypeVar("T")
 Example = Sequence[Sequence[int]]
@@ -57,10 +62,8 @@ class TokenStore:
     def __len__(self) -> int:
         return len(self.lengths)
 
-    def padded(
-        self, examples: np.ndarray, field: int, shape: tuple[int, int], pad_id: int
-    ) -> np.ndarray:
-        result = np.full(shape, pad_id, np.int32)
+    def padded(self, examples: np.ndarray, field: int, shape: tuple[int, int]) -> np.ndarray:
+        result = np.full(shape, EMPTY, np.int32)
         spans = zip(self._ends[examples, field], self.lengths[examples, field], strict=True)
         for row, (end, length) in zip(result, spans, strict=False):
             row[:length] = self._ids[end - length : end]
@@ -75,8 +78,11 @@ class TokenBatches(keras.utils.PyDataset):
 
     Args:
         store: The examples.
-        assemble: Makes what `fit` takes from one padded array for each field.
+        assemble: Makes what `fit` takes from a random generator, which is fresh for each batch
+            and epoch, and from one array for each field, padded with `EMPTY`.
+        batch_size: The most rows in a batch.
         fixed_shapes: Round up to a few shapes, for XLA, with rows of padding where needed.
+        max_width: Rounding goes no higher.
     """
 
     def __init__(
@@ -85,15 +91,17 @@ class TokenBatches(keras.utils.PyDataset):
         assemble: Callable[..., Any],
         *,
         batch_tokens: int,
-        pad_id: int,
+        batch_size: int | None,
         seed: int | None,
         fixed_shapes: bool,
+        max_width: int | None = None,
     ) -> None:
         super().__init__()
-        self._store, self._assemble, self._pad_id, self._seed = store, assemble, pad_id, seed
+        self._store, self._assemble, self._seed = store, assemble, seed
         self._batch_tokens, self._fixed_shapes = batch_tokens, fixed_shapes
+        self._batch_size = batch_size or batch_tokens
         longest = store.lengths.max(axis=1)
-        self._widths = _bucket(longest) if fixed_shapes else longest
+        self._widths = np.clip(_bucket(longest), 1, max_width) if fixed_shapes else longest
         self._bounds = self._cut(np.sort(self._widths))
         self._epoch = 0
         self._arrange()
@@ -108,10 +116,9 @@ class TokenBatches(keras.utils.PyDataset):
         if self._fixed_shapes:
             widths[:] = self._widths[examples[0]]
             rows = self._rows(widths[0])
-        fields = enumerate(widths.tolist())
-        return self._assemble(
-            *(self._store.padded(examples, i, (rows, width), self._pad_id) for i, width in fields)
-        )
+        fields = [self._store.padded(examples, i, (rows, size)) for i, size in enumerate(widths)]
+        key = [] if self._seed is None else [self._seed, self._epoch]
+        return self._assemble(np.random.default_rng([*key, index, 1]), *fields)
 
     def on_epoch_end(self) -> None:
         self._epoch += 1
@@ -145,7 +152,7 @@ class TokenBatches(keras.utils.PyDataset):
         self._order = np.lexsort((ties, self._store.lengths[:, -1], self._widths))
 
     def _rows(self, width: int) -> int:
-        return max(1, self._batch_tokens // int(width))
+        return min(self._batch_size, max(1, self._batch_tokens // int(width)))
 
     def _cut(self, widths: np.ndarray) -> list[int]:
         """Where each batch starts among the sorted widths, and where the last one ends."""
@@ -159,9 +166,14 @@ class TokenBatches(keras.utils.PyDataset):
         return bounds
 
 
-def needs_fixed_shapes(model: keras.Model) -> bool:
-    """Whether the model's train step compiles again for each new shape."""
-    return keras.backend.backend() == "jax" or bool(model.compiled and model.jit_compile)
+def layout(model: keras.Model, shuffle: bool, batch_size: int | None) -> dict[str, Any]:
+    """The arguments of `TokenBatches` that follow from those of `fit`."""
+    compiles_each_shape = keras.backend.backend() == "jax" or (model.compiled and model.jit_compile)
+    return {
+        "batch_size": None if batch_size is None else positive_int("batch_size", batch_size),
+        "seed": random.getrandbits(32) if shuffle else None,
+        "fixed_shapes": bool(compiles_each_shape),
+    }
 
 
 def _bucket(lengths: np.ndarray) -> np.ndarray:

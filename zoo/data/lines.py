@@ -55,6 +55,12 @@ def read_lines(source: PathLike | BinaryIO, encoding: str | None = None) -> Iter
         raise InputError(f"Cannot read {name}: {error.strerror or error}.") from None
 
 
+def require_rereadable(*paths: PathLike) -> None:
+    for path in paths:
+        if os.path.exists(path) and not os.path.isfile(path):
+            raise InputError(f"{path} must be a file, not a folder or a pipe: it is read twice.")
+
+
 def _decoded(raw: Any, encoding: str | None, stack: contextlib.ExitStack) -> io.TextIOWrapper:
     # Detaching leaves a caller's stream open.
     if not hasattr(raw, "peek"):

@@ -1,13 +1,12 @@
 """Parallel text, from files, a table, a list or a data set."""
 
 import itertools
-import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from zoo.data.downloads import multi30k_file
-from zoo.data.lines import read_lines
-from zoo.data.tfds import tfds_rows
+from zoo.data.lines import read_lines, require_rereadable
+from zoo.data.tfds import tfds_records
 from zoo.errors import InputError
 from zoo.files import PathLike
 
@@ -57,7 +56,7 @@ class ParallelText:
         cls, source: PathLike, target: PathLike, encoding: str | None = None
     ) -> "ParallelText":
         """Two files, plain or gzip, in which line n of one translates line n of the other."""
-        _require_rereadable(source, target)
+        require_rereadable(source, target)
         return cls(lambda: _aligned(source, target, encoding), f"{source} and {target}")
 
     @classmethod
@@ -77,7 +76,7 @@ class ParallelText:
         """
         if columns is not None and len(columns) != 2:
             raise InputError(f"`columns` must name a source and a target, not {columns!r}.")
-        _require_rereadable(path)
+        require_rereadable(path)
         return cls(lambda: _tsv_pairs(path, columns, encoding), str(path))
 
     @classmethod
@@ -90,8 +89,12 @@ class ParallelText:
         data_dir: PathLike | None = None,
     ) -> "ParallelText":
         """A tensorflow-datasets translation set; `source` and `target` are its language codes."""
-        rows = tfds_rows(name, split, [source, target], data_dir)
-        return cls(lambda: ((row[0], row[1]) for row in rows()), f"{name} ({split})")
+        records = tfds_records(name, split, data_dir)
+        features = list(next(records(), {source: "", target: ""}))
+        for language in (source, target):
+            if language not in features:
+                raise InputError(f"{name} has no {language!r}. It has {features}.")
+        return cls(lambda: ((row[source], row[target]) for row in records()), f"{name} ({split})")
 
     @classmethod
     def multi30k(
@@ -104,12 +107,6 @@ class ParallelText:
         """
         paths = [multi30k_file(split, language) for language in (source, target)]
         return cls(lambda: _aligned(paths[0], paths[1], None), f"multi30k ({split})")
-
-
-def _require_rereadable(*paths: PathLike) -> None:
-    for path in paths:
-        if os.path.exists(path) and not os.path.isfile(path):
-            raise InputError(f"{path} must be a file, not a folder or a pipe: it is read twice.")
 
 
 def _aligned(source: PathLike, target: PathLike, encoding: str | None) -> Iterator[Pair]:

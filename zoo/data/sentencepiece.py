@@ -18,8 +18,10 @@ _MAX_SAMPLE = 500_000
 class SentencePieces:
     """Text to ids and back. A character without a piece is spelled in bytes, so none is lost."""
 
+    FILE = "sentencepiece.model"
+
     def __init__(self, serialized: bytes) -> None:
-        self.serialized = serialized
+        self._serialized = serialized
         self._processor = sentencepiece.SentencePieceProcessor(model_proto=serialized)
 
     @classmethod
@@ -53,12 +55,17 @@ class SentencePieces:
             ) from error
         return cls(model.getvalue())
 
+    def files(self) -> dict[str, bytes]:
+        return {self.FILE: self._serialized}
+
     def __len__(self) -> int:
         return int(self._processor.vocab_size())
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """The ids of each text, with the end token."""
         return list(self._processor.encode(list(texts), add_eos=True))
+
+    encode_targets = encode
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._processor.decode(list(ids)))

@@ -1,16 +1,18 @@
-"""Rows from tensorflow-datasets."""
+"""Examples from tensorflow-datasets."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from zoo.errors import InputError
+import numpy as np
+
+from zoo.errors import InputError, first_line
 from zoo.files import PathLike
 
 
-def tfds_rows(
-    name: str, split: str, features: Sequence[str], data_dir: PathLike | None
-) -> Callable[[], Iterator[list[Any]]]:
-    """Returns a function that streams the chosen features of each example, texts as `str`."""
+def tfds_records(
+    name: str, split: str, data_dir: PathLike | None
+) -> Callable[[], Iterator[dict[str, Any]]]:
+    """Returns a function that streams each example as plain Python, class labels by their names."""
     try:
         import tensorflow_datasets as tfds
     except ImportError as error:
@@ -19,18 +21,18 @@ def tfds_rows(
             "`pip install tensorflow-datasets importlib_resources`."
         ) from None
     try:
-        dataset = tfds.load(name, split=split, data_dir=data_dir)
+        dataset, info = tfds.load(name, split=split, data_dir=data_dir, with_info=True)
     except Exception as error:  # Each builder has failures of its own.
-        reason = str(error).strip().splitlines()[0]
+        reason = first_line(error)
         raise InputError(f"tensorflow-datasets cannot load {name} ({split}): {reason}") from error
-    for feature in features:
-        if feature not in dataset.element_spec:
-            raise InputError(f"{name} has no {feature!r}. It has {list(dataset.element_spec)}.")
 
-    def rows() -> Iterator[list[Any]]:
-        chosen = dataset.map(lambda example: tuple(example[feature] for feature in features))
-        for batch in chosen.batch(1024).as_numpy_iterator():
-            for row in zip(*(column.tolist() for column in batch), strict=True):
-                yield [value.decode() if isinstance(value, bytes) else value for value in row]
+    def to_python(value: Any, feature: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: to_python(inner, feature[key]) for key, inner in value.items()}
+        if isinstance(value, np.ndarray):
+            return [to_python(item, feature) for item in value]
+        if hasattr(feature, "int2str"):  # Test splits hide their labels as -1.
+            return feature.int2str(int(value)) if value >= 0 else None
+        return value.decode() if isinstance(value, bytes) else value.item()
 
-    return rows
+    return lambda: (to_python(example, info.features) for example in dataset.as_numpy_iterator())

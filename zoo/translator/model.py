@@ -1,32 +1,30 @@
 """The translator: an encoder and a decoder around one table of pieces."""
 
-import dataclasses
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import keras
 
 import keras_attn as ka
-from zoo.data.batching import needs_fixed_shapes
+from zoo.data.batching import layout
+from zoo.data.marian import MarianPieces
 from zoo.data.parallel import ParallelText
-from zoo.data.sentencepiece import END_ID, PAD_ID, START_ID, UNKNOWN_ID, SentencePieces
+from zoo.data.sentencepiece import SentencePieces
+from zoo.data.subwords import Subwords
 from zoo.errors import InputError
 from zoo.model import ZooModel
 from zoo.texts import as_texts
-from zoo.translator import recipe, tasks
+from zoo.translator import network, recipe, tasks
 from zoo.translator.config import TranslatorConfig
 from zoo.translator.tasks import Translation
-
-_VOCABULARY_FILE = "sentencepiece.model"
 
 
 @keras.saving.register_keras_serializable(package="keras_attn.zoo")
 class Translator(ZooModel):
-    """An encoder-decoder Transformer that carries its vocabulary. Start with `from_corpus`.
+    """An encoder-decoder Transformer with its vocabulary, made by `from_corpus` or `zoo.load`.
 
-    Called on `{"source_ids": (batch, length), "target_ids": (batch, target_length)}`, padded with
-    0, it returns (batch, target_length, vocab_size) logits for each next token.
+    Called on `{"source_ids": (batch, length), "target_ids": (batch, target_length)}`, padded on the
+    right with `config.pad_id`, it returns (batch, target_length, vocab_size) logits.
 
     >>> corpus = zoo.ParallelText([("one", "eins"), ("two", "zwei")])
     >>> model = zoo.Translator.from_corpus(corpus, size="tiny")
@@ -36,33 +34,23 @@ class Translator(ZooModel):
     'zwei'
     """
 
-    def __init__(self, config: TranslatorConfig, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.config = config
-        self._tokenizer: SentencePieces | None = None
-        self.embedding = ka.TokenEmbedding(
-            config.vocab_size,
-            config.dim,
-            "sinusoidal",
-            dropout=config.dropout,
-            dtype=self.dtype_policy,
-            name="embedding",
-        )
-        shared: dict[str, Any] = {
-            "num_heads": config.num_heads,
-            "ffn_dim": config.ffn_dim,
-            "dropout": config.dropout,
-            "norm_first": config.norm_first,
-            "dtype": self.dtype_policy,
-        }
-        self.encoder = ka.Encoder(config.encoder_layers, **shared, name="encoder")
-        self.decoder = ka.Decoder(config.decoder_layers, **shared, name="decoder")
+    _CONFIG = TranslatorConfig
+    _CORPORA = (ParallelText,)
+
+    def __init__(self, config: TranslatorConfig, tokenizer: Any = None, **kwargs: Any) -> None:
+        super().__init__(config, tokenizer, **kwargs)
+        self.embedding = network.embedding(config, self.dtype_policy)
+        self.encoder = network.encoder(config, self.dtype_policy)
+        self.decoder = network.decoder(config, self.dtype_policy)
+        self.head = network.OutputHead(config, self.embedding, dtype=self.dtype_policy, name="head")
         self._generator = ka.Generator(
             self.embedding,
             self.decoder,
             encoder=[self.embedding, self.encoder],
-            end_id=END_ID,
-            banned_ids=(PAD_ID, UNKNOWN_ID, START_ID),
+            head=self.head,
+            end_id=config.end_id,
+            banned_ids=config.banned_ids,
+            hide_padding=False,
         )
         self.build()
 
@@ -94,19 +82,11 @@ class Translator(ZooModel):
             max_length = recipe.length_at(percentile, corpus, tokenizer)
         if max_length is not None:
             config = config.replace(max_length=max_length)
-        model = cls(config.replace(vocab_size=len(tokenizer)))
-        model._tokenizer = tokenizer
-        return model
+        return cls(config.replace(vocab_size=len(tokenizer)), tokenizer)
 
     @property
-    def tokenizer(self) -> SentencePieces:
-        """`encode(texts)` gives ids with the end token; `decode(ids)` gives one text."""
-        if self._tokenizer is None:
-            raise InputError(
-                "This translator has no vocabulary. Make it with `Translator.from_corpus` or "
-                "`zoo.load`."
-            )
-        return self._tokenizer
+    def tasks(self) -> tuple[str, ...]:
+        return ("translate",)
 
     def build(self, input_shape: Any = None) -> None:
         if not self.embedding.built:
@@ -114,6 +94,7 @@ class Translator(ZooModel):
             self.embedding.build((None, None))
             self.encoder.build(shape)
             self.decoder.build(shape, shape)
+            self.head.build(shape)
 
     def call(self, inputs: Any, training: bool | None = None) -> Any:
         if not isinstance(inputs, dict) or inputs.keys() != {"source_ids", "target_ids"}:
@@ -122,7 +103,10 @@ class Translator(ZooModel):
                 "For text, use `translate`."
             )
         memory = self.encoder(self.embedding(inputs["source_ids"]))
-        return self.embedding.logits(self.decoder(self.embedding(inputs["target_ids"]), memory))
+        # T5 and Marian start from the padding id; what pads on the right is never seen anyway.
+        visible = keras.ops.ones_like(inputs["target_ids"], "bool")
+        target = self.embedding(inputs["target_ids"])
+        return self.head(self.decoder(target, memory, padding_mask=visible))
 
     def translate(
         self,
@@ -177,32 +161,22 @@ class Translator(ZooModel):
         sources, references = zip(*corpus, strict=True)
         return tasks.corpus_scores(self.translate(sources, **options), references)
 
-    def batches(self, corpus: ParallelText, shuffle: bool = True) -> Any:
+    def batches(
+        self, corpus: ParallelText, shuffle: bool = True, batch_size: int | None = None
+    ) -> Any:
         """`corpus` as length-sorted (inputs, labels) batches: on TensorFlow, a `tf.data.Dataset`.
 
         Pairs over the length limit or with a blank side are left out, with a `DataWarning`.
+        A batch holds up to `config.batch_tokens` tokens, in at most `batch_size` rows.
         """
         return recipe.batches(
-            corpus, self.tokenizer, self.config, shuffle, needs_fixed_shapes(self)
+            corpus, self.tokenizer, self.config, **layout(self, shuffle, batch_size)
         )
 
     def _recipe(self) -> dict[str, Any]:
         return recipe.compile_arguments(self.config)
 
-    def _is_corpus(self, data: Any) -> bool:
-        return isinstance(data, ParallelText)
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "config": dataclasses.asdict(self.config)}
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "Translator":
-        return cls(**{**config, "config": TranslatorConfig(**config["config"])})
-
-    def save_assets(self, dir_path: str) -> None:
-        if self._tokenizer is not None:
-            Path(dir_path, _VOCABULARY_FILE).write_bytes(self._tokenizer.serialized)
-
-    def load_assets(self, dir_path: str | None) -> None:
-        if dir_path and (path := Path(dir_path, _VOCABULARY_FILE)).exists():
-            self._tokenizer = SentencePieces(path.read_bytes())
+    def _read_tokenizer(self, files: Mapping[str, bytes]) -> Any:
+        if SentencePieces.FILE in files:
+            return SentencePieces(files[SentencePieces.FILE])
+        return MarianPieces(files) if "source.spm" in files else Subwords.from_files(files)

@@ -1,42 +1,26 @@
 """How a translator is trained: its data, optimizer and loss."""
 
-import random
+import functools
 import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-import keras
 import numpy as np
 
 import keras_attn as ka
-from zoo.data.batching import Example, TokenBatches, TokenStore, chunks
+from zoo.config import recipe_optimizer
+from zoo.data.batching import EMPTY, Example, TokenBatches, TokenStore, chunks
 from zoo.data.parallel import ParallelText
-from zoo.data.sentencepiece import PAD_ID, START_ID, SentencePieces
 from zoo.errors import InputError, report
-from zoo.model import RECIPE
 from zoo.translator.config import TranslatorConfig
 
 
 def compile_arguments(config: TranslatorConfig) -> dict[str, Any]:
-    if config.optimizer == "muon":
-        optimizer = keras.optimizers.Muon(
-            config.learning_rate,
-            adam_beta_2=0.98,
-            epsilon=1e-9,
-            weight_decay=None,
-            adam_weight_decay=None,
-            exclude_layers=["table"],
-            name=RECIPE,
-        )
-    else:
-        optimizer = keras.optimizers.Adam(
-            config.learning_rate, beta_2=0.98, epsilon=1e-9, name=RECIPE
-        )
     return {
-        "optimizer": optimizer,
-        "loss": ka.TokenCrossentropy(config.label_smoothing),
-        "metrics": [ka.TokenAccuracy(), ka.Perplexity()],
+        "optimizer": recipe_optimizer(config, beta_2=0.98, epsilon=1e-9),
+        "loss": ka.TokenCrossentropy(config.label_smoothing, config.pad_id),
+        "metrics": [ka.TokenAccuracy(config.pad_id), ka.Perplexity(config.pad_id)],
     }
 
 
@@ -49,7 +33,7 @@ def parse_percentile(max_length: str) -> float:
     return float(found[1])
 
 
-def length_at(percentile: float, corpus: ParallelText, tokenizer: SentencePieces) -> int:
+def length_at(percentile: float, corpus: ParallelText, tokenizer: Any) -> int:
     """The lowest limit that keeps this share of the pairs."""
     pairs = (pair for pair in _encoded(corpus, tokenizer) if not _is_blank(pair))
     lengths = np.fromiter((max(map(len, pair)) for pair in pairs), np.int32)
@@ -58,10 +42,9 @@ def length_at(percentile: float, corpus: ParallelText, tokenizer: SentencePieces
 
 def batches(
     corpus: ParallelText,
-    tokenizer: SentencePieces,
+    tokenizer: Any,
     config: TranslatorConfig,
-    shuffle: bool,
-    fixed_shapes: bool,
+    **layout: Any,
 ) -> Any:
     too_long = f"over the length limit of {config.max_length} tokens"
     skipped: Counter[str] = Counter()
@@ -81,26 +64,25 @@ def batches(
     if skipped:
         reasons = " and ".join(f"{count:,} {reason}" for reason, count in skipped.items())
         report(f"Of the {len(corpus):,} pairs of {corpus.name}, left out {reasons}.")
-    return TokenBatches(
-        store,
-        _teacher_forcing,
-        batch_tokens=config.batch_tokens,
-        pad_id=PAD_ID,
-        seed=random.getrandbits(32) if shuffle else None,
-        fixed_shapes=fixed_shapes,
-    ).for_fit()
+    assemble = functools.partial(_teacher_forcing, config)
+    return TokenBatches(store, assemble, batch_tokens=config.batch_tokens, **layout).for_fit()
 
 
-def _teacher_forcing(source: np.ndarray, labels: np.ndarray) -> Any:
+def _teacher_forcing(
+    config: TranslatorConfig, _: Any, source: np.ndarray, target: np.ndarray
+) -> Any:
     """The decoder reads the labels one step late, after a start token."""
-    shifted = np.pad(labels[:, :-1], ((0, 0), (1, 0)), constant_values=START_ID)
-    return {"source_ids": source, "target_ids": shifted * (labels != PAD_ID)}, labels
+    shifted = np.pad(target[:, :-1], ((0, 0), (1, 0)), constant_values=config.start_id)
+    source, shifted, labels = (
+        np.where(x == EMPTY, config.pad_id, x) for x in (source, shifted, target)
+    )
+    return {"source_ids": source, "target_ids": shifted}, labels
 
 
-def _encoded(corpus: ParallelText, tokenizer: SentencePieces) -> Iterator[Example]:
+def _encoded(corpus: ParallelText, tokenizer: Any) -> Iterator[Example]:
     for chunk in chunks(corpus, 4096):
         sources, targets = zip(*chunk, strict=True)
-        yield from zip(tokenizer.encode(sources), tokenizer.encode(targets), strict=True)
+        yield from zip(tokenizer.encode(sources), tokenizer.encode_targets(targets), strict=True)
 
 
 def _is_blank(pair: Example) -> bool:

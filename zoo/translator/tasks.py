@@ -1,17 +1,17 @@
 """From texts to translations, and from translations to scores."""
 
 import dataclasses
+import functools
 import statistics
 from collections.abc import Sequence
 from typing import Any
 
 import keras_attn as ka
 from zoo.data.batching import map_by_length
-from zoo.data.sentencepiece import START_ID, SentencePieces
+from zoo.data.splitting import split_to_fit
 from zoo.errors import InputError, positive_int, report
 from zoo.texts import preview
 from zoo.translator.config import TranslatorConfig
-from zoo.translator.splitting import split_to_fit
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,8 +40,10 @@ class Search:
         if not abs(self.length_penalty) <= 10:
             raise InputError(f"`length_penalty` must be from -10 to 10: {self.length_penalty}.")
 
-    def run(self, generator: ka.Generator, sources: list[list[int]]) -> list[list[ka.Hypothesis]]:
-        starts = [[START_ID]] * len(sources)
+    def run(
+        self, generator: ka.Generator, start_id: int, sources: list[list[int]]
+    ) -> list[list[ka.Hypothesis]]:
+        starts = [[start_id]] * len(sources)
         limits = [self.max_length or 2 * len(source) + 16 for source in sources]
         if self.beam_size > 1:
             names = ("beam_size", "length_penalty", "n_best")
@@ -55,7 +57,7 @@ class Search:
 
 def translate(
     generator: ka.Generator,
-    tokenizer: SentencePieces,
+    tokenizer: Any,
     config: TranslatorConfig,
     texts: list[str],
     prefix: str,
@@ -65,7 +67,12 @@ def translate(
     parts = _sources(tokenizer, config.max_length, texts, prefix)
     sources = [source for text_parts in parts for source in text_parts]
     found = iter(
-        map_by_length(lambda batch: search.run(generator, batch), sources, search.batch_size, len)
+        map_by_length(
+            functools.partial(search.run, generator, config.start_id),
+            sources,
+            search.batch_size,
+            len,
+        )
     )
     results, cut = [], []
     for text, text_parts in zip(texts, parts, strict=True):
@@ -93,9 +100,7 @@ def corpus_scores(translations: Sequence[str], references: Sequence[str]) -> dic
     }
 
 
-def _sources(
-    tokenizer: SentencePieces, limit: int, texts: list[str], prefix: str
-) -> list[list[list[int]]]:
+def _sources(tokenizer: Any, limit: int, texts: list[str], prefix: str) -> list[list[list[int]]]:
     """The ids of each text's parts: none if it is blank, several if it is over the limit."""
 
     def count_tokens(text: str) -> int:
@@ -123,7 +128,9 @@ def _sources(
     return sources
 
 
-def _joined(tokenizer: SentencePieces, parts: Sequence[ka.Hypothesis]) -> Translation:
+def _joined(tokenizer: Any, parts: Sequence[ka.Hypothesis]) -> Translation:
     text = " ".join(tokenizer.decode(part.ids) for part in parts)
     # Byte pieces can spell a line break, which would shift every later line of a file.
-    return Translation(" ".join(text.split()), statistics.fmean(part.score for part in parts))
+    return Translation(
+        " ".join(text.splitlines()).strip(), statistics.fmean(part.score for part in parts)
+    )

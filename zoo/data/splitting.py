@@ -13,11 +13,19 @@ def split_to_fit(text: str, count_tokens: Callable[[str], int], limit: int, most
     """Splits text of over `limit` tokens into its sentences, and those of over `most` further."""
     if count_tokens(text) <= limit:
         return [text]
+    return [part for sentence in sentences(text) for part in _halve(sentence, count_tokens, most)]
+
+
+def sentences(text: str) -> list[str]:
     ends = [0, *(found.end() for found in _SENTENCE_END.finditer(text)), len(text)]
-    sentences = (text[start:end].strip() for start, end in itertools.pairwise(ends))
-    return [
-        part for sentence in sentences if sentence for part in _halve(sentence, count_tokens, most)
-    ]
+    return [part for start, end in itertools.pairwise(ends) if (part := text[start:end].strip())]
+
+
+def windows(length: int, size: int, overlap: int) -> list[range]:
+    """Overlapping ranges of up to `size` that cover `length`."""
+    step = size - min(overlap, size // 2)
+    starts = range(0, max(1, length - size + step), step)
+    return [range(start, min(start + size, length)) for start in starts]
 
 
 def _halve(text: str, count_tokens: Callable[[str], int], most: int) -> list[str]:

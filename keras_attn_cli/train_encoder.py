@@ -1,0 +1,131 @@
+"""`keras-attn train` for encoders: one command for each head, and one for pretraining."""
+
+import inspect
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from keras_attn_cli import examples, options
+from keras_attn_cli.console import import_zoo, say
+from keras_attn_cli.options import Dropout, Epochs, LearningRate, Output
+
+DEFAULT_EPOCHS = 3
+
+Valid = Annotated[Path | None, Option(help="Held-out examples, in the form of --data.")]
+Minutes = Annotated[float | None, Option(help="The time budget.")]
+MaxLength = Annotated[int | None, Option(help="The most tokens in a row.")]
+BatchSize = Annotated[int | None, Option(min=1, help="Rows in a batch. [default: 32]")]
+
+
+def fine_tuning_command(task: str, summary: str) -> Any:
+    """A command with the options below, and the column options of its task."""
+
+    def command(
+        *,
+        model: Annotated[str, Option(help="The encoder to start from.", show_default=False)],
+        output: Output,
+        data: examples.Data = None,
+        dataset: Annotated[str | None, Option(help="Instead: a tensorflow-datasets set.")] = None,
+        valid: Valid = None,
+        encoding: options.Encoding = None,
+        epochs: Epochs = None,
+        minutes: Minutes = None,
+        max_length: MaxLength = None,
+        batch_size: BatchSize = None,
+        learning_rate: LearningRate = None,
+        dropout: Dropout = None,
+        revision: options.Revision = None,
+        seed: options.Seed = 0,
+        json: options.Json = False,
+        **columns: str | None,
+    ) -> None:
+        options.check_training(output, minutes, valid)
+        corpus = examples.read_examples(task, data, dataset, "train", encoding, columns)
+        validation = None
+        if valid is not None:
+            validation = examples.read_examples(task, valid, None, "", encoding, columns)
+        elif dataset is not None:
+            with options.if_split_exists():
+                validation = examples.read_examples(
+                    task, None, dataset, "validation", None, columns
+                )
+
+        from keras_attn_cli import fitting
+
+        fitting.set_seed(seed)
+        settings = options.given(
+            max_length=max_length,
+            batch_size=batch_size,
+            learning_rate=learning_rate,
+            dropout=dropout,
+        )
+        encoder = _with_head(model, task, corpus, {"revision": revision, **settings})
+        say(f"{len(corpus):,} examples, {encoder.count_params():,} parameters.")
+        epochs = DEFAULT_EPOCHS if minutes is None and epochs is None else epochs
+        fitting.train(encoder, corpus, validation, output, minutes, epochs, json, score_first=True)
+
+    *fixed, _ = inspect.signature(command).parameters.values()
+    fixed[5:5] = examples.column_options(task)
+    command.__signature__ = inspect.Signature(fixed)  # type: ignore[attr-defined]
+    command.__doc__ = f"{summary} Without a budget, it trains for {DEFAULT_EPOCHS} epochs."
+    return command
+
+
+def bert(
+    output: Output,
+    data: Annotated[
+        list[Path], Option(help="Plain text; a blank line ends a document. Repeatable.")
+    ],
+    valid: Valid = None,
+    encoding: options.Encoding = None,
+    size: Annotated[str, Option(help="tiny, mini, small, medium, base or large.")] = "tiny",
+    vocab_size: Annotated[int | None, Option(help="The most pieces to learn.")] = None,
+    cased: Annotated[bool, Option("--cased", help="Keep capitals and accents.")] = False,
+    minutes: options.Minutes = None,
+    epochs: Epochs = None,
+    max_length: MaxLength = None,
+    batch_size: BatchSize = None,
+    learning_rate: LearningRate = None,
+    dropout: Dropout = None,
+    seed: options.Seed = 0,
+    json: options.Json = False,
+) -> None:
+    """Pretrain a BERT from nothing, on masked words and next sentences."""
+    options.check_training(output, minutes, valid, *data)
+    zoo = import_zoo()
+    from keras_attn_cli import fitting
+
+    corpus = zoo.Documents.from_files(*data, encoding=encoding)
+    validation = valid and zoo.Documents.from_files(valid, encoding=encoding)
+    fitting.set_seed(seed)
+    settings = options.given(
+        vocab_size=vocab_size,
+        max_length=max_length,
+        batch_size=batch_size,
+        learning_rate=learning_rate,
+        dropout=dropout,
+        attention_dropout=dropout,
+    )
+    model = zoo.Bert.from_corpus(corpus, size, cased=cased, **settings)
+    say(f"{model.config.vocab_size:,} pieces, {model.count_params():,} parameters.")
+    minutes = options.DEFAULT_MINUTES if minutes is None and epochs is None else minutes
+    fitting.train(model, corpus, validation, output, minutes, epochs, json)
+
+
+def _with_head(name: str, task: str, corpus: Any, settings: dict[str, Any]) -> Any:
+    """The checkpoint's own head if it is for this task and these labels, and else a new one."""
+    zoo = import_zoo()
+    labels = corpus.labels if task in ("classify", "tag") else None
+    if task == "classify" and any(
+        re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", label) for label in labels or ()
+    ):
+        raise ValueError(f"The labels of {corpus.name} look like scores. Use train regressor.")
+    model = zoo.load(name, **settings)
+    if task in model.tasks and (labels is None or set(labels) == set(model.labels)):
+        say(f"Going on from the {task} head of {name}.")
+        return model
+    say(f"Training a new {task} head" + (f" for {len(labels)} labels." if labels else "."))
+    del model
+    return zoo.load(name, task, labels, **settings)

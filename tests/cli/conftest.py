@@ -1,0 +1,22 @@
+import sys
+
+import pytest
+
+from keras_attn_cli.__main__ import main
+
+
+@pytest.fixture
+def command(monkeypatch, capsys, tmp_path):
+    """Runs the command in this process, in a folder with a few files."""
+    monkeypatch.chdir(tmp_path)
+    files = {"a.en": "one\ntwo\n", "a.de": "eins\nzwei\n", "short.de": "eins\n", "empty": ""}
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["keras-attn", *line.split()])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code, *capsys.readouterr()
+
+    return run

@@ -1,0 +1,47 @@
+"""Real checkpoints from the hub. They download about 1 GB, so they run only when asked for."""
+
+import os
+
+import pytest
+
+import zoo
+from tests.checkpoints import TEXTS, assert_agrees, torch, transformers
+
+pytestmark = [
+    pytest.mark.one_backend,
+    pytest.mark.skipif(not os.environ.get("KERAS_ATTN_HUB"), reason="set KERAS_ATTN_HUB=1"),
+]
+MINI = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+def test_a_sentence_encoder_by_revision_and_offline():
+    batch = transformers.AutoTokenizer.from_pretrained(MINI)(TEXTS[1], return_tensors="pt")
+    mean = transformers.AutoModel.from_pretrained(MINI)(**batch)[0][0].mean(0)
+    for options in ({"revision": "main"}, {"offline": True}):
+        assert_agrees(zoo.load(MINI, **options).embed(TEXTS)[1], mean / mean.norm())
+    with pytest.raises(zoo.InputError, match=r"neither in the cache.*offline"):
+        zoo.load(f"{MINI}-misspelt", offline=True)
+    with pytest.raises(zoo.InputError, match="not a hub name"):
+        zoo.load("no/such/folder")
+
+
+def test_a_tagger_with_only_a_plain_vocabulary():
+    text = "Zoë Müller flew from 東京 😀 to New York."
+    spans = zoo.load("dslim/bert-base-NER").tag(text)
+    found = {(span.label, text[span.start : span.end]) for span in spans}
+    assert found >= {("PER", "Zoë Müller"), ("LOC", "New York")}
+
+
+def test_t5():
+    name, prefix = "google-t5/t5-small", "translate English to German: "
+    texts = ["A man is riding a bicycle.", "Two dogs don't play in the snow, do they?"]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    theirs, ours = transformers.AutoModelForSeq2SeqLM.from_pretrained(name), zoo.load(name)
+    source = tokenizer([prefix + text for text in texts], padding=True, return_tensors="pt")
+    generated = theirs.generate(**source, max_new_tokens=40)
+    expected = tokenizer.batch_decode(generated, skip_special_tokens=True)
+    assert ours.translate(texts, prefix=prefix, beam_size=1) == expected
+    with torch.no_grad():
+        logits = theirs(**source, decoder_input_ids=generated).logits
+    inputs = {"source_ids": source["input_ids"].numpy(), "target_ids": generated.numpy()}
+    assert_agrees(ours(inputs), logits)

@@ -1,0 +1,1 @@
+"""BERT-style encoders and their task heads."""

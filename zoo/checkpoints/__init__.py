@@ -1,0 +1,1 @@
+"""Reads and writes Hugging Face checkpoints by a table. Nothing here knows a model."""

@@ -1,0 +1,105 @@
+"""What all sets of fine-tuning examples share: where they come from, and checks of cells."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+from zoo.data.tables import Column, Table, plain, read_table, table_of_records
+from zoo.data.tfds import tfds_records
+from zoo.errors import InputError
+from zoo.files import PathLike
+
+T = TypeVar("T")
+
+
+class Examples(Generic[T]):
+    """Examples in memory. Iterate over them to take a part and make another set from it."""
+
+    _NAMES: ClassVar[frozenset[str]]  # The plain column names that mark a header.
+
+    def __init__(self, examples: Iterable[T], name: str = "the examples") -> None:
+        self.name = name
+        self._examples = [
+            self._checked(example, f"{name}, item {number}")
+            for number, example in enumerate(examples, start=1)
+        ]
+        if not self._examples:
+            raise InputError(f"There are no examples in {name}.")
+
+    def __iter__(self) -> Iterator[T]:
+        return iter(self._examples)
+
+    def __len__(self) -> int:
+        return len(self._examples)
+
+    @classmethod
+    def from_file(cls, path: PathLike, *, encoding: str | None = None, **columns: Any) -> Self:
+        """Reads CSV, TSV or JSON Lines, plain or gzip. Columns are names, or numbers from 1."""
+        chosen = (column for value in columns.values() for column in as_columns(value))
+        names = cls._NAMES | {plain(column) for column in chosen if isinstance(column, str)}
+        return cls._from_table(read_table(path, encoding, names), **columns)
+
+    @classmethod
+    def from_tfds(
+        cls, name: str, split: str = "train", *, data_dir: PathLike | None = None, **columns: Any
+    ) -> Self:
+        """Reads a tensorflow-datasets set. Columns are the names of its features."""
+        records = list(enumerate(tfds_records(name, split, data_dir)(), start=1))
+        return cls._from_table(table_of_records(f"{name} ({split})", records, "example"), **columns)
+
+    @classmethod
+    def _from_table(cls, table: Table, **columns: Any) -> Self:
+        rows = zip(table.rows, cls._pick(table, **columns), strict=True)
+        return cls([cls._checked(row, table.place(n)) for (n, _), row in rows], table.name)
+
+    @classmethod
+    def _pick(cls, table: Table, *args: Any, **columns: Any) -> Iterable[Any]:
+        """One unchecked example for each row."""
+        raise NotImplementedError
+
+    @classmethod
+    def _checked(cls, example: Any, place: str) -> T:
+        raise NotImplementedError
+
+
+def as_columns(value: Any) -> list[Column]:
+    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+
+
+def one_column(table: Table, given: Column | None, argument: str, names: Iterable[str]) -> int:
+    """The column that was asked for, or else the only one with a usual name."""
+    if given is not None:
+        return table.find(given, argument)
+    if len(found := table.guess(set(names))) != 1:
+        raise InputError(f"Cannot tell which column to use; give `{argument}`. {table.describe()}")
+    return found[0]
+
+
+def parts(example: Any, place: str, names: Sequence[str]) -> Sequence[Any]:
+    if not isinstance(example, list | tuple) or len(example) != len(names):
+        raise InputError(f"{place}: expected ({', '.join(names)}), not {example!r:.80}.")
+    return example
+
+
+def text_of(value: Any, place: str) -> str:
+    if not isinstance(value, str):
+        raise InputError(f"{place}: expected a text, not {value!r:.60}.")
+    return str(value)
+
+
+def require_one_spelling(labels: Iterable[str], name: str) -> None:
+    """Labels that differ only in case, spaces or the writing of a number are one class."""
+    seen: dict[Any, str] = {}
+    for label in dict.fromkeys(labels):
+        key = as_number(label)
+        other = seen.setdefault("".join(label.casefold().split()) if key is None else key, label)
+        if other != label:
+            raise InputError(f"{name} has the labels {other!r} and {label!r}. Spell them one way.")
+
+
+def as_number(label: str) -> float | None:
+    """The value of "3", "3.5" or, with a decimal comma, "3,5"."""
+    try:
+        value = float(label.replace(",", ".").replace("\u2212", "-"))
+    except ValueError:
+        return None
+    return value if abs(value) < float("inf") else None

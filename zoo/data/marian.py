@@ -1,0 +1,49 @@
+"""Marian's tokenizer: a SentencePiece model for each side, and one table of ids for both."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+
+import sentencepiece
+
+_LANGUAGE_CODE = re.compile(r">>.*?<<")
+_SPECIAL = re.compile(r"(</s>|<unk>|<pad>)")
+
+
+class MarianPieces:
+    """Text to ids and back. A text may start with a target language, as in ">>fra<< Hello"."""
+
+    FILES = ("source.spm", "target.spm", "vocab.json")
+
+    def __init__(self, files: Mapping[str, bytes]) -> None:
+        self._files = {name: files[name] for name in self.FILES}
+        self._source, self._target = (
+            sentencepiece.SentencePieceProcessor(model_proto=files[name]) for name in self.FILES[:2]
+        )
+        self._ids: dict[str, int] = json.loads(files["vocab.json"])
+        self._pieces = {i: piece for piece, i in self._ids.items() if not _SPECIAL.fullmatch(piece)}
+
+    def files(self) -> dict[str, bytes]:
+        return self._files
+
+    def __len__(self) -> int:
+        return max(self._ids.values()) + 1
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        """The ids of each source text, with the end token."""
+        return [self._encode(text, self._source) for text in texts]
+
+    def encode_targets(self, texts: Sequence[str]) -> list[list[int]]:
+        return [self._encode(text, self._target) for text in texts]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        text = self._target.decode_pieces([self._pieces[i] for i in ids if i in self._pieces])
+        return str(text).replace("▁", " ").strip()
+
+    def _encode(self, text: str, model: sentencepiece.SentencePieceProcessor) -> list[int]:
+        pieces = []
+        for part in _SPECIAL.split(text):
+            if whole := _SPECIAL.fullmatch(part) or _LANGUAGE_CODE.match(part):
+                pieces.append(whole.group())
+            pieces += model.encode(part[whole.end() if whole else 0 :], out_type=str)
+        return [self._ids.get(piece, self._ids["<unk>"]) for piece in (*pieces, "</s>")]

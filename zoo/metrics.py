@@ -1,0 +1,77 @@
+"""Each task's standard scores, from 0 to 100 (correlations from -100)."""
+
+import re
+import string
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from zoo.data.tagged import entities
+
+Scores = dict[str, float]
+
+
+def classification(expected: Sequence[int], found: Sequence[int]) -> Scores:
+    """Accuracy, macro F1 over the classes that occur, and Matthews's correlation."""
+    classes, codes = np.unique([*expected, *found], return_inverse=True)
+    table = np.zeros((len(classes), len(classes)))
+    np.add.at(table, tuple(codes.reshape(2, -1)), 1)
+    right, total, true, said = np.diag(table), table.sum(), table.sum(1), table.sum(0)
+    spread = np.sqrt((total**2 - said @ said) * (total**2 - true @ true))
+    return _percent(
+        accuracy=right.sum() / total,
+        macro_f1=np.mean(2 * right / (true + said)),
+        matthews=(right.sum() * total - true @ said) / spread if spread else 0.0,
+    )
+
+
+def correlation(expected: Sequence[float], found: Sequence[float]) -> Scores:
+    from scipy import stats
+
+    if min(len(set(expected)), len(set(found))) < 2:  # A constant says nothing.
+        return _percent(pearson=0.0, spearman=0.0)
+    pearson, spearman = stats.pearsonr(expected, found), stats.spearmanr(expected, found)
+    return _percent(pearson=pearson.statistic, spearman=spearman.statistic)
+
+
+def tagging(expected: Sequence[Sequence[str]], found: Sequence[Sequence[str]]) -> Scores:
+    """CoNLL's scores: an entity counts only with its exact type and borders."""
+    true, said = (
+        {(row, *entity) for row, tags in enumerate(side) for entity in entities(tags)}
+        for side in (expected, found)
+    )
+    right = len(true & said)
+    same = [
+        a == b for pair in zip(expected, found, strict=True) for a, b in zip(*pair, strict=True)
+    ]
+    return _percent(
+        f1=2 * right / max(1, len(true) + len(said)),
+        precision=right / max(1, len(said)),
+        recall=right / max(1, len(true)),
+        word_accuracy=np.mean(same),
+    )
+
+
+def answering(expected: Sequence[Sequence[str]], found: Sequence[str]) -> Scores:
+    """SQuAD's scores, against the best of each question's answers."""
+    exact, overlap = [], []
+    for answers, answer in zip(expected, found, strict=True):
+        said, accepted = _squad_words(answer), [_squad_words(text) for text in answers or [""]]
+        exact.append(said in accepted)
+        overlap.append(max(_word_f1(words, said) for words in accepted))
+    return _percent(f1=np.mean(overlap), exact_match=np.mean(exact))
+
+
+def _squad_words(text: str) -> list[str]:
+    bare = text.lower().translate(str.maketrans("", "", string.punctuation))
+    return re.sub(r"\b(a|an|the)\b", " ", bare).split()
+
+
+def _word_f1(expected: list[str], found: list[str]) -> float:
+    shared = (Counter(expected) & Counter(found)).total()
+    return 2 * shared / (len(expected) + len(found)) if expected or found else 1.0
+
+
+def _percent(**shares: float | np.floating) -> Scores:
+    return {name: 100 * float(share) for name, share in shares.items()}
