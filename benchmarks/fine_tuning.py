@@ -80,11 +80,16 @@ def wikitext2() -> None:
     show("after", model.score(test))
 
     # The unigram model is scored on the very tokens that were masked.
-    counts = collections.Counter(i for ids in model.tokenizer.encode(list(train)) for i in ids[1:-1])
+    counts = collections.Counter(
+        i for ids in model.tokenizer.encode(list(train)) for i in ids[1:-1]
+    )
     total, words = counts.total() + len(model.tokenizer), []
     for _, targets in model.batches(test, shuffle=False, batch_size=32):
         words += [i for i in keras.ops.convert_to_numpy(targets["word"]).ravel().tolist() if i >= 0]
-    show("unigram", {"word_loss": -sum(math.log((counts[i] + 1) / total) for i in words) / len(words)})
+    show(
+        "unigram",
+        {"word_loss": -sum(math.log((counts[i] + 1) / total) for i in words) / len(words)},
+    )
 
 
 if __name__ == "__main__":

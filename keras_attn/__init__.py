@@ -1,5 +1,6 @@
 """Transformer layers, search and training tools for Keras 3, on TensorFlow, JAX and PyTorch."""
 
+from keras_attn import plots
 from keras_attn.decoding.beam import beam_search
 from keras_attn.decoding.generator import Generator, Hypothesis
 from keras_attn.decoding.inference import InferenceFunction
@@ -12,6 +13,7 @@ from keras_attn.layers.blocks import DecoderBlock, EncoderBlock
 from keras_attn.layers.dropout import Dropout
 from keras_attn.layers.embedding import TokenEmbedding
 from keras_attn.layers.feed_forward import FeedForward
+from keras_attn.layers.patches import PatchEmbedding
 from keras_attn.layers.positions import (
     ALiBi,
     LearnedPositions,
@@ -21,6 +23,7 @@ from keras_attn.layers.positions import (
 )
 from keras_attn.layers.residual import AddNorm
 from keras_attn.layers.stacks import Decoder, Encoder
+from keras_attn.maps import AttentionMap, attention_maps
 from keras_attn.training.averaging import AverageWeights, average_weights
 from keras_attn.training.losses import TokenCrossentropy
 from keras_attn.training.metrics import Perplexity, TokenAccuracy
@@ -32,6 +35,7 @@ __version__ = "0.1.0"
 __all__ = [
     "ALiBi",
     "AddNorm",
+    "AttentionMap",
     "AverageWeights",
     "Decoder",
     "DecoderBlock",
@@ -44,6 +48,7 @@ __all__ = [
     "InferenceFunction",
     "LearnedPositions",
     "MultiHeadAttention",
+    "PatchEmbedding",
     "Perplexity",
     "RelativeBias",
     "RotaryPositions",
@@ -56,11 +61,13 @@ __all__ = [
     "TrainingBudget",
     "WarmupSchedule",
     "attention",
+    "attention_maps",
     "average_weights",
     "beam_search",
     "causal_mask",
     "greedy_search",
     "padding_mask",
+    "plots",
     "sample",
     "segment_mask",
     "segment_positions",

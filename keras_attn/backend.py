@@ -1,6 +1,7 @@
 """Everything that depends on the backend. The rest of the package uses `keras.ops` alone."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import keras
@@ -94,6 +95,27 @@ def compile_function(
     import torch
 
     return torch.no_grad()(lambda *arrays: function(*map(ops.convert_to_tensor, arrays)))
+
+
+@contextlib.contextmanager
+def eagerly() -> Iterator[None]:
+    """Runs even the compiled parts of a model step by step, so that each layer's values exist."""
+    if NAME == "tensorflow":
+        import tensorflow as tf
+
+        before = tf.config.functions_run_eagerly()
+        tf.config.run_functions_eagerly(True)
+        try:
+            yield
+        finally:
+            tf.config.run_functions_eagerly(before)
+    elif NAME == "torch":
+        import torch
+
+        with torch.no_grad():
+            yield
+    else:  # A JAX model is compiled from outside, and never in its own call.
+        yield
 
 
 def replica_count() -> int:

@@ -7,7 +7,16 @@ import warnings
 
 import typer
 
-from keras_attn_cli import demo, evaluate, tasks, train_encoder, train_translator, translate
+from keras_attn_cli import (
+    demo,
+    evaluate,
+    plot,
+    tasks,
+    train_encoder,
+    train_translator,
+    train_vit,
+    translate,
+)
 from keras_attn_cli.console import OPTIONS, say, show_warning
 
 app = typer.Typer(
@@ -30,10 +39,11 @@ _TRAINING = {
     "tagger": _fine_tune("tag", "Fine-tune an encoder to label words."),
     "answerer": _fine_tune("answer", "Fine-tune an encoder to find answers in a context."),
     "bert": train_encoder.bert,
+    "vit": train_vit.vit,
 }
 _VERBS = (
     *(demo.demo, evaluate.evaluate, translate.translate, tasks.classify, tasks.regress),
-    *(tasks.choose, tasks.tag, tasks.answer, tasks.fill, tasks.embed),
+    *(tasks.choose, tasks.tag, tasks.answer, tasks.fill, tasks.embed, plot.plot),
 )
 for group, commands in ((train_app, _TRAINING), (app, {verb.__name__: verb for verb in _VERBS})):
     for name, command in commands.items():

@@ -8,20 +8,26 @@ from typer import Option
 from keras_attn_cli import options
 from keras_attn_cli.console import import_zoo, print_json, say
 from keras_attn_cli.numbers import number_pairs
+from keras_attn_cli.plot import PICTURES
 
 _TRAINING_PAIRS, _UNSEEN_PAIRS, _SHOWN = 20_000, 500, 6
 
 
 def demo(
     output: Annotated[Path | None, Option(help="Also keep the model, as a .keras file.")] = None,
+    picture: Annotated[Path, Option(help="Where to draw an alignment.")] = Path(
+        "demo-alignment.png"
+    ),
     seed: options.Seed = 0,
     json: options.Json = False,
 ) -> None:
     """Train a tiny translator from English numbers to German ones, and try it on new ones."""
     if output is not None:
         options.require_writable(output, ".keras")
+    options.require_writable(picture, *PICTURES, flag="--picture")
     say(f"Training a translator on {_TRAINING_PAIRS:,} numbers, from English words to German.")
     zoo = import_zoo()
+    from keras_attn import plots
     from keras_attn_cli import fitting
 
     fitting.set_seed(seed)
@@ -45,3 +51,6 @@ def demo(
         print_json({"accuracy": accuracy, "unseen": len(results)})
     else:
         print(f"Accuracy on {len(results)} unseen numbers: {accuracy:.1%}")
+    longest = max(results[:_SHOWN], key=lambda result: len(result[0].split()))
+    plots.alignment(model.attention_maps(longest[0], longest[2])).savefig(picture)
+    say(f"{picture} shows the English words that each German piece looks at.")

@@ -1,10 +1,11 @@
 """`keras-attn evaluate`."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
-from keras_attn_cli import examples, options
+from keras_attn_cli import examples, images, options
 from keras_attn_cli.console import import_zoo, print_json, show_scores
 from keras_attn_cli.examples import Column, Columns
 from keras_attn_cli.translate import MaxLength
@@ -12,7 +13,7 @@ from keras_attn_cli.translate import MaxLength
 
 def evaluate(
     model: options.Model,
-    data: examples.Data = None,
+    data: Annotated[Path | None, Option(help="Examples, in the form that train takes.")] = None,
     dataset: options.Dataset = None,
     split: Annotated[str | None, Option(help="Of the data set. [default: test]")] = None,
     text_columns: Columns = None,
@@ -65,6 +66,9 @@ def evaluate(
     if task == "translate":
         options.refuse("to a translator", data=data, **of_examples)
         corpus = options.read_pairs(**of_pairs, dataset=dataset, split=split, encoding=encoding)
+    elif isinstance(loaded, import_zoo().ViT):
+        options.refuse("to a ViT", **of_pairs, **search, **of_examples, encoding=encoding)
+        corpus = images.read_images(data, dataset, split)
     else:
         options.refuse("to an encoder", **of_pairs, **search)
         corpus = examples.read_examples(task, data, dataset, split, encoding, of_examples)

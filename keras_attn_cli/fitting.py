@@ -13,6 +13,7 @@ import rich.console
 import rich.progress
 import typer
 
+import zoo
 from keras_attn_cli.console import print_json, say, show_scores
 
 _SECONDS_BETWEEN_LINES = 30
@@ -61,6 +62,21 @@ class _Monitor(keras.callbacks.Callback):
 
 def set_seed(seed: int) -> None:
     keras.utils.set_random_seed(seed)
+
+
+def with_head(
+    kind: Any, name: str, task: str, labels: list[str] | None, settings: dict[str, Any]
+) -> Any:
+    """The checkpoint's own head if it is for this task and these labels, and else a new one."""
+    model = zoo.load(name, **settings)
+    if not isinstance(model, kind):
+        raise ValueError(f"--model must be a {kind.__name__}; {name} is a {type(model).__name__}.")
+    if task in model.tasks and (labels is None or set(labels) == set(model.labels)):
+        say(f"Going on from the {task} head of {name}.")
+        return model
+    say(f"Training a new {task} head" + (f" for {len(labels)} labels." if labels else "."))
+    del model
+    return zoo.load(name, task, labels, **settings)
 
 
 def train(

@@ -135,9 +135,9 @@ def require_files(*paths: Path | None) -> None:
             raise ValueError(f"There is no file {path}.")
 
 
-def require_writable(path: Path, suffix: str) -> None:
-    if path.is_dir() or path.suffix != suffix:
-        raise ValueError(f"--output must be a file whose name ends in {suffix}, not {path}.")
+def require_writable(path: Path, *suffixes: str, flag: str = "--output") -> None:
+    if path.is_dir() or path.suffix not in suffixes:
+        raise ValueError(f"{flag} must be a file that ends in {' or '.join(suffixes)}, not {path}.")
     try:
         with tempfile.TemporaryFile(dir=path.resolve().parent) as probe:
             probe.write(b"\0")
@@ -145,9 +145,7 @@ def require_writable(path: Path, suffix: str) -> None:
         if path.exists() and not os.access(path, os.W_OK):
             raise PermissionError(0, "the file is read-only")
     except OSError as error:
-        raise ValueError(
-            f"Cannot write {path}: {error.strerror}. Choose another --output."
-        ) from None
+        raise ValueError(f"Cannot write {path}: {error.strerror}. Choose another {flag}.") from None
 
 
 def _two(flag: str, value: str) -> list[str]:

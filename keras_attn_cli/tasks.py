@@ -3,38 +3,51 @@
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from keras_attn_cli import options
 from keras_attn_cli.console import import_zoo, print_json
 from keras_attn_cli.options import BatchSize, Encoding, Input, Json, Model, Revision
 
 Pairs = Annotated[bool, Option("--pairs", help="Each line is two texts with a tab between.")]
+Inputs = Annotated[
+    list[Path] | None,
+    Argument(
+        help="Files with one text a line, or images. [default: standard input, or its paths]",
+        show_default=False,
+    ),
+]
 
 
 def _command(method: str, summary: str, show: Callable[[Any], str], key: str | None) -> Any:
-    """A command for a method that takes nothing but texts."""
+    """A command for a method that takes nothing but texts or images."""
 
     def command(
         model: Model,
-        file: Input = None,
+        files: Inputs = None,
         pairs: Pairs = False,
         batch_size: BatchSize = 32,
         encoding: Encoding = None,
         revision: Revision = None,
         json: Json = False,
     ) -> None:
-        run = _method(model, revision, method, file)
+        run = _method(model, revision, method, *files or ())
 
         def work(lines: list[str]) -> Any:
             texts = [tuple(_cells(line, "two texts", 2)) for line in lines] if pairs else lines
             return run(texts, batch_size=batch_size)
 
-        _stream(work, show, key, file, encoding, json)
+        if isinstance(run.__self__, import_zoo().ViT):
+            options.refuse("to images", pairs=pairs or None, encoding=encoding if files else None)
+            groups: Any = [list(map(str, files))] if files else options.line_groups(None, encoding)
+        else:
+            sources: Any = files or [None]
+            groups = (g for file in sources for g in options.line_groups(file, encoding))
+        _stream(work, show, key, groups, json)
 
     if method not in ("classify", "regress"):
         offered = [p for p in inspect.signature(command).parameters.values() if p.name != "pairs"]
@@ -45,7 +58,7 @@ def _command(method: str, summary: str, show: Callable[[Any], str], key: str | N
 
 classify = _command(
     "classify",
-    "Print each text's label and its probability.",
+    "Print the label of each text or image, and its probability.",
     "{0.label}\t{0.score:.4f}".format,
     None,
 )
@@ -58,7 +71,7 @@ tag = _command(
 )
 embed = _command(
     "embed",
-    "Print a vector for each text.",
+    "Print a vector for each text or image.",
     lambda vector: " ".join(map(str, vector)),
     "embedding",
 )
@@ -80,7 +93,7 @@ def fill(
         return "\t".join(f"{_flat(filler.text)} {filler.score:.4f}" for filler in fillers)
 
     work = functools.partial(run, top_k=top_k, batch_size=batch_size)
-    _stream(work, show, "candidates", file, encoding, json)
+    _stream(work, show, "candidates", options.line_groups(file, encoding), json)
 
 
 def choose(
@@ -98,7 +111,13 @@ def choose(
         rows = [_cells(line, "a context and its choices") for line in lines]
         return run([row[0] for row in rows], [row[1:] for row in rows], batch_size=batch_size)
 
-    _stream(work, "{0.index}\t{0.text}\t{0.score:.4f}".format, None, file, encoding, json)
+    _stream(
+        work,
+        "{0.index}\t{0.text}\t{0.score:.4f}".format,
+        None,
+        options.line_groups(file, encoding),
+        json,
+    )
 
 
 def answer(
@@ -125,11 +144,11 @@ def answer(
         questions, contexts = ([row[i] for row in rows] for i in (0, 1))
         return run(questions, contexts, batch_size=batch_size, allow_empty=allow_empty)
 
-    _stream(work, lambda span: _flat(span.text), None, file, encoding, json)
+    _stream(work, lambda span: _flat(span.text), None, options.line_groups(file, encoding), json)
 
 
-def _method(model: str, revision: str | None, name: str, file: Path | None) -> Any:
-    options.require_files(file)
+def _method(model: str, revision: str | None, name: str, *files: Path | None) -> Any:
+    options.require_files(*files)
     return getattr(import_zoo().load(model, revision=revision), name)
 
 
@@ -137,13 +156,12 @@ def _stream(
     work: Callable[[list[str]], Any],
     show: Callable[[Any], str],
     key: str | None,
-    file: Path | None,
-    encoding: str | None,
+    groups: Iterable[list[str]],
     json: bool,
 ) -> None:
     """A blank line gives a blank line, or null. In JSON, `key` names a result without fields."""
     work([])  # A model that cannot do this says so before any input is read.
-    for lines in options.line_groups(file, encoding):
+    for lines in groups:
         results = iter(work([line for line in lines if line.strip()]))
         for line in lines:
             result = next(results) if line.strip() else None

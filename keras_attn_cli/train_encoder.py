@@ -60,8 +60,9 @@ def fine_tuning_command(task: str, summary: str) -> Any:
             batch_size=batch_size,
             learning_rate=learning_rate,
             dropout=dropout,
+            revision=revision,
         )
-        encoder = _with_head(model, task, corpus, {"revision": revision, **settings})
+        encoder = fitting.with_head(import_zoo().Bert, model, task, _labels(task, corpus), settings)
         say(f"{len(corpus):,} examples, {encoder.count_params():,} parameters.")
         epochs = DEFAULT_EPOCHS if minutes is None and epochs is None else epochs
         fitting.train(encoder, corpus, validation, output, minutes, epochs, json, score_first=True)
@@ -114,18 +115,8 @@ def bert(
     fitting.train(model, corpus, validation, output, minutes, epochs, json)
 
 
-def _with_head(name: str, task: str, corpus: Any, settings: dict[str, Any]) -> Any:
-    """The checkpoint's own head if it is for this task and these labels, and else a new one."""
-    zoo = import_zoo()
-    labels = corpus.labels if task in ("classify", "tag") else None
-    if task == "classify" and any(
-        re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", label) for label in labels or ()
-    ):
+def _labels(task: str, corpus: Any) -> list[str] | None:
+    labels = corpus.labels if task in ("classify", "tag") else []
+    if task == "classify" and any(re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", x) for x in labels):
         raise ValueError(f"The labels of {corpus.name} look like scores. Use train regressor.")
-    model = zoo.load(name, **settings)
-    if task in model.tasks and (labels is None or set(labels) == set(model.labels)):
-        say(f"Going on from the {task} head of {name}.")
-        return model
-    say(f"Training a new {task} head" + (f" for {len(labels)} labels." if labels else "."))
-    del model
-    return zoo.load(name, task, labels, **settings)
+    return labels or None

@@ -34,6 +34,10 @@ def _busy_attention():
 IDS, CROSS, HEADS, SCORES = ((None,),), ((None, 8), (None, 6)), ((None, 2, 4),), ((2, None, None),)
 CASES = {
     "TokenEmbedding": Case(lambda: ka.TokenEmbedding(999, 8, "learned", max_length=9), IDS),
+    "PatchEmbedding": Case(
+        lambda: ka.PatchEmbedding(1, 8, class_token=True, image_size=(2, 3)), ((None, None, 3),)
+    ),
+    "PatchEmbedding-waves": Case(lambda: ka.PatchEmbedding(1, 8, "sinusoidal"), ((None, 2, 3),)),
     "SinusoidalPositions": Case(lambda: ka.SinusoidalPositions(interleaved=False, base=50)),
     "LearnedPositions": Case(lambda: ka.LearnedPositions(9)),
     "RotaryPositions": Case(lambda: ka.RotaryPositions(interleaved=True, base=50), HEADS),

@@ -15,11 +15,20 @@ FORBIDDEN = {
     "keras_attn/layers": ("keras_attn.decoding", "keras_attn.training"),
     "keras_attn/decoding": ("keras_attn.layers", "keras_attn.training"),
     "keras_attn/training": ("keras_attn.layers", "keras_attn.decoding"),
+    "keras_attn/plots": ("keras_attn.layers", "keras_attn.decoding", "keras_attn.training"),
     "zoo": ("keras_attn_cli", "keras.src", "transformers"),
-    "zoo/data": ("zoo.translator", "zoo.bert", "zoo.checkpoints", "zoo.model", "zoo.loading"),
-    "zoo/checkpoints": ("zoo.translator", "zoo.bert", "zoo.model", "zoo.loading"),
-    "zoo/translator": ("zoo.bert", "zoo.loading"),
-    "zoo/bert": ("zoo.translator", "zoo.loading"),
+    "zoo/data": (
+        "zoo.translator",
+        "zoo.bert",
+        "zoo.vit",
+        "zoo.checkpoints",
+        "zoo.model",
+        "zoo.loading",
+    ),
+    "zoo/checkpoints": ("zoo.translator", "zoo.bert", "zoo.vit", "zoo.model", "zoo.loading"),
+    "zoo/translator": ("zoo.bert", "zoo.vit", "zoo.loading"),
+    "zoo/bert": ("zoo.translator", "zoo.vit", "zoo.loading"),
+    "zoo/vit": ("zoo.translator", "zoo.bert", "zoo.loading"),
     "keras_attn_cli": ("keras.src", *BACKENDS),
 }
 
@@ -58,7 +67,7 @@ def test_one_module_knows_the_backends():
     assert users == {"backend.py"}
 
 
-@pytest.mark.parametrize("package", [ka, zoo])
+@pytest.mark.parametrize("package", [ka, ka.plots, zoo])
 def test_public_names_have_docstrings(package):
     assert [name for name in package.__all__ if not getattr(package, name).__doc__] == []
 

@@ -4,18 +4,22 @@ import os
 
 from zoo.bert.config import BertConfig
 from zoo.bert.model import Bert
-from zoo.bert.results import Choice, Classification, Filler, Span
+from zoo.bert.results import Choice, Filler, Span
 from zoo.data.documents import Documents
 from zoo.data.labelled import LabelledTexts, MultipleChoice
+from zoo.data.labelled_images import LabelledImages
 from zoo.data.lines import read_lines
 from zoo.data.parallel import ParallelText
 from zoo.data.questions import Questions
 from zoo.data.tagged import TaggedSentences
 from zoo.errors import DataWarning, InputError
+from zoo.labels import Classification
 from zoo.loading import load
 from zoo.translator.config import TranslatorConfig
 from zoo.translator.model import Translator
 from zoo.translator.tasks import Translation
+from zoo.vit.config import ViTConfig
+from zoo.vit.model import ViT
 
 # Without its pooling allocator, TensorFlow on a CPU maps fresh pages for every large tensor, which
 # makes the product for the logits three times slower. It reads this before its first operation.
@@ -30,6 +34,7 @@ __all__ = [
     "Documents",
     "Filler",
     "InputError",
+    "LabelledImages",
     "LabelledTexts",
     "MultipleChoice",
     "ParallelText",
@@ -39,6 +44,8 @@ __all__ = [
     "Translation",
     "Translator",
     "TranslatorConfig",
+    "ViT",
+    "ViTConfig",
     "load",
     "read_lines",
 ]

@@ -86,4 +86,6 @@ def _checked(name: str, kind: Any, value: Any) -> Any:
         raise InputError(f"`{name}` must be {wanted}, not {value!r}.")
     if get_origin(kind) is tuple:
         return tuple(map(get_args(kind)[0], value))
-    return int(value) if kind == Count else float(value) if is_number else value
+    if get_origin(kind) is Literal:
+        return get_args(kind)[get_args(kind).index(value)]
+    return (int if kind == Count else kind)(value)

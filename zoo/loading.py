@@ -17,6 +17,8 @@ from zoo.files import PathLike
 from zoo.model import ZooModel
 from zoo.translator import checkpoint as translators
 from zoo.translator.model import Translator
+from zoo.vit import checkpoint as vits
+from zoo.vit.model import ViT
 
 
 def load(
@@ -28,11 +30,11 @@ def load(
     offline: bool = False,
     **settings: Any,
 ) -> Any:
-    """Loads a `Translator` or a `Bert`, with its tokenizer and labels. No code in it is run.
+    """Loads a `Translator`, `Bert` or `ViT`, with its tokenizer and labels. No code in it is run.
 
     Args:
         name: A `.keras` file, a checkpoint folder, or a name on the Hugging Face Hub.
-        task: For an encoder, the head to have: "classify", "regress", "choose", "tag", "answer",
+        task: The head of an encoder or ViT: "classify", "regress", "choose", "tag", "answer",
             "fill" or "embed". Unless the checkpoint has that very head, it is new and untrained.
         labels: The label names of a new "classify" or "tag" head.
         revision: A branch, tag or commit on the hub.
@@ -53,11 +55,13 @@ def load(
     repository = Repository(path) if is_local else HubRepository(str(name), revision, offline)
     stored = repository.json("config.json")
     family = stored.get("model_type") if isinstance(stored, dict) else None
-    supported = [*FAMILIES, *translators.ARCHITECTURES]
+    supported = [*FAMILIES, *translators.ARCHITECTURES, "vit"]
     if family not in supported:
         raise InputError(f"{name} has model_type {family!r}; supported: {', '.join(supported)}.")
     require_settings(stored, auto_map={}, quantization_config={}, pruned_heads={})
     try:
+        if family == "vit":
+            return vits.load(repository, task, labels, _spread_dropout(settings, ViT))
         if family in FAMILIES:
             return encoders.load(repository, task, labels, _spread_dropout(settings, Bert))
         _refuse_a_head(task, labels)
@@ -88,8 +92,10 @@ def _changed(model: Any, task: str | None, labels: Any, settings: dict[str, Any]
     if task is None and labels is None and not settings:
         return model
     settings = _spread_dropout(settings, type(model))
-    if isinstance(model, Bert):
-        return encoders.rebuild(model, task, labels, settings)
+    if isinstance(model, Bert | ViT):
+        return (encoders if isinstance(model, Bert) else vits).rebuild(
+            model, task, labels, settings
+        )
     _refuse_a_head(task, labels)
     changed = Translator(
         model.config.replace(**settings), model._tokenizer, dtype=model.dtype_policy

@@ -50,6 +50,9 @@ class ZooModel(ka.TokenModel):
     def batches(self, corpus: Any, shuffle: bool = True, batch_size: int | None = None) -> Any:
         raise NotImplementedError
 
+    def _training_batches(self, corpus: Any, shuffle: bool, batch_size: int | None) -> Any:
+        return self.batches(corpus, shuffle, batch_size)
+
     def _recipe(self) -> dict[str, Any]:
         """The default optimizer, loss and metrics."""
         raise NotImplementedError
@@ -88,7 +91,7 @@ class ZooModel(ka.TokenModel):
         minutes: float | None = None,
         **kwargs: Any,
     ) -> Any:
-        """As in Keras, but `x` and `validation_data` may be raw text, and there is a time budget.
+        """As in Keras, but `x` and `validation_data` may be a corpus, and there is a time budget.
 
         Training ends after `epochs` or `minutes`, whichever comes first; with neither, after one
         epoch. The recipe's learning rate warms up and then falls to 0 over that budget.
@@ -96,7 +99,7 @@ class ZooModel(ka.TokenModel):
         if not self.compiled:
             raise InputError("Call `compile()` before `fit()`. It needs no arguments.")
         if self._is_corpus(x, y):
-            x = self.batches(x, kwargs.get("shuffle", True), batch_size)
+            x = self._training_batches(x, kwargs.get("shuffle", True), batch_size)
             kwargs["shuffle"], batch_size = False, None
         if self._is_corpus(validation := kwargs.get("validation_data")):
             rows = kwargs.pop("validation_batch_size", None)
@@ -121,7 +124,7 @@ class ZooModel(ka.TokenModel):
     def evaluate(
         self, x: Any = None, y: Any = None, batch_size: int | None = None, **kwargs: Any
     ) -> Any:
-        """As in Keras, but `x` may be raw text. For the task's own metric, see `score`."""
+        """As in Keras, but `x` may be a corpus. For the task's own metric, see `score`."""
         if self._is_corpus(x, y):
             x, batch_size = self.batches(x, False, batch_size), None
         return super().evaluate(x, y, batch_size, **kwargs)
@@ -131,7 +134,7 @@ class ZooModel(ka.TokenModel):
             raise InputError(f"A {type(x).__name__} holds its own targets; leave `y` out.")
         if isinstance(x, list | tuple) and x and isinstance(x[0], str):
             kinds = ", ".join(f"zoo.{kind.__name__}" for kind in self._CORPORA)
-            raise InputError(f"Wrap raw text, with its targets, in one of: {kinds}.")
+            raise InputError(f"Wrap raw data, with its targets, in one of: {kinds}.")
         return isinstance(x, self._CORPORA)
 
     def save(self, filepath: Any, overwrite: bool = True, **kwargs: Any) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_attn import recording
 from keras_attn.checks import (
     Shape,
     Tensor,
@@ -188,11 +189,18 @@ class MultiHeadAttention(keras.Layer):
         output = ops.reshape(self.merge(merged), (rows, length, dim))
 
         extras = [] if cache is None else [cache]
-        if return_weights:
+        if return_weights or recording.current() is not None:
             by_row = (rows, length, self.num_heads, num_keys)
-            extras.append(ops.swapaxes(ops.reshape(ops.swapaxes(weights, 1, 2), by_row), 1, 2))
+            weights = ops.swapaxes(ops.reshape(ops.swapaxes(weights, 1, 2), by_row), 1, 2)
+            extras += [weights] if return_weights else []
+            self._record(weights, context is not None, padding_mask, source.get("mask"))
         output = with_mask(output, padding_mask)
         return (output, *extras) if extras else output
+
+    def _record(self, weights: Tensor, is_cross: bool, *masks: Tensor | None) -> None:
+        if (record := recording.current()) is not None:
+            kind = "cross" if is_cross else "decoder" if self.causal else "encoder"
+            record.layers.append(recording.Attended(self.path or self.name, kind, weights, *masks))
 
     def _keys_and_values(self, x: Tensor, mask: Tensor | None, offset: Tensor) -> Cache:
         keys = self._heads(self.key, x, self.num_kv_heads, offset)

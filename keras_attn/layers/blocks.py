@@ -19,6 +19,8 @@ from keras_attn.layers.parts import (
 )
 from keras_attn.layers.residual import AddNorm
 
+RESIDUAL_SETTINGS = ("norm", "norm_first", "dropout", "stochastic_depth")
+
 
 class SequenceLayer(keras.Layer):
     """A layer that returns the shape and mask of its input, and the new cache if it gets one."""
@@ -44,6 +46,7 @@ class _Block(SequenceLayer):
         ffn_dim: int | None = None,
         *,
         dropout: float = 0.0,
+        stochastic_depth: float = 0.0,
         norm: str | keras.Layer = "layer",
         norm_first: bool = True,
         attention: keras.Layer | None = None,
@@ -54,6 +57,7 @@ class _Block(SequenceLayer):
         attention = _part("attention", attention, "num_heads", num_heads, MultiHeadAttention)
         feed_forward = _part("feed_forward", feed_forward, "ffn_dim", ffn_dim, FeedForward)
         settings = {"norm": norm, "norm_first": norm_first, "dropout": dropout}
+        settings["stochastic_depth"] = stochastic_depth
         self.attention = self._wrap("attention", attention, settings, **self._attention_changes)
         self.feed_forward = self._wrap("feed_forward", feed_forward, settings)
 
@@ -65,7 +69,7 @@ class _Block(SequenceLayer):
 
     def _residual_settings(self) -> dict[str, Any]:
         config = self.feed_forward.get_config()
-        return {name: config[name] for name in ("norm", "norm_first", "dropout")}
+        return {name: config[name] for name in RESIDUAL_SETTINGS}
 
     def settings(self) -> dict[str, Any]:
         """The constructor arguments that make another block like this one."""
@@ -86,7 +90,7 @@ class EncoderBlock(_Block):
     Args:
         num_heads: Short for `attention=MultiHeadAttention(num_heads)`.
         ffn_dim: Short for `feed_forward=FeedForward(ffn_dim)`.
-        dropout, norm, norm_first: As in `AddNorm`, around each sublayer.
+        dropout, stochastic_depth, norm, norm_first: As in `AddNorm`, around each sublayer.
         attention, feed_forward: Templates. The block makes its own copies, in its own dtype.
 
     Call arguments: `padding_mask`, `attention_mask` and `bias`, as in `MultiHeadAttention`.

@@ -5,7 +5,7 @@ from typing import Any
 
 import keras
 
-from keras_attn.checks import Shape, Tensor, require_shape
+from keras_attn.checks import Shape, Tensor, fraction, require_shape
 from keras_attn.layers.dropout import Dropout
 from keras_attn.layers.padding import explicit_mask, with_mask
 from keras_attn.layers.parts import (
@@ -42,6 +42,7 @@ class AddNorm(keras.Layer):
         norm: "layer" (epsilon 1e-5), "rms" (1e-6), or a Keras normalisation layer to copy.
         norm_first: `x + sublayer(norm(x))`. If False, `norm(x + sublayer(x))`, as in the paper.
         dropout: The rate on the sublayer's output.
+        stochastic_depth: The chance that, in training, an example skips the sublayer.
 
     >>> layer = ka.AddNorm(ka.FeedForward(32), norm="rms")
     >>> tuple(layer(np.ones((2, 5, 8), "float32")).shape)
@@ -55,6 +56,7 @@ class AddNorm(keras.Layer):
         norm: str | keras.Layer = "layer",
         norm_first: bool = True,
         dropout: float = 0.0,
+        stochastic_depth: float = 0.0,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -63,6 +65,8 @@ class AddNorm(keras.Layer):
         self.norm = make_norm(norm, self)
         self.norm_first = bool(norm_first)
         self.dropout = Dropout(dropout, dtype=self.dtype_policy, name="dropout")
+        rate = fraction("stochastic_depth", stochastic_depth)
+        self.skip = Dropout(rate, dtype=self.dtype_policy, name="skip") if rate else None
 
     def build(self, x_shape: Shape, context_shape: Shape | None = None) -> None:
         if not self.sublayer.built:
@@ -88,7 +92,10 @@ class AddNorm(keras.Layer):
         result = self.sublayer(self.norm(x) if self.norm_first else x, **arguments)
         update, *extras = result if isinstance(result, tuple) else (result,)
         require_shape("sublayer(x)", update, tuple(x.shape), "(batch, length, dim)", False)
-        x = x + self.dropout(keras.ops.cast(update, x.dtype), training=training)
+        update = self.dropout(keras.ops.cast(update, x.dtype), training=training)
+        if training and self.skip is not None:
+            update = update * self.skip(keras.ops.ones_like(update[:, :1, :1]), training=True)
+        x = x + update
         x = with_mask(x if self.norm_first else self.norm(x), mask)
         return (x, *extras) if extras else x
 
@@ -107,4 +114,5 @@ class AddNorm(keras.Layer):
             "norm": serialize_part(self.norm),
             "norm_first": self.norm_first,
             "dropout": self.dropout.rate,
+            "stochastic_depth": self.skip.rate if self.skip is not None else 0.0,
         }

@@ -4,15 +4,15 @@ from typing import Any
 
 import keras
 
-from keras_attn.checks import Shape, Tensor, positive_int
-from keras_attn.layers.blocks import DecoderBlock, EncoderBlock, SequenceLayer
+from keras_attn.checks import Shape, Tensor, fraction, positive_int
+from keras_attn.layers.blocks import RESIDUAL_SETTINGS, DecoderBlock, EncoderBlock, SequenceLayer
 from keras_attn.layers.cache import Cache
 from keras_attn.layers.padding import given_mask
 from keras_attn.layers.parts import register, resolve_part
 from keras_attn.layers.residual import make_norm
 
 _PARTS = ("attention", "cross_attention", "feed_forward")
-_BLOCK_ARGUMENTS = (*_PARTS, "dropout", "norm", "norm_first")
+_BLOCK_ARGUMENTS = (*_PARTS, *RESIDUAL_SETTINGS)
 
 
 class _Stack(SequenceLayer):
@@ -29,11 +29,18 @@ class _Stack(SequenceLayer):
         super().__init__(**kwargs)
         for name in settings.keys() & _PARTS:  # Once, so that all blocks share the positions.
             settings[name] = resolve_part(name, settings[name], {}, keras.Layer)
+        count = positive_int("num_layers", num_layers)
+        deepest = fraction("stochastic_depth", settings.pop("stochastic_depth", 0.0))
         self.blocks = [
             self._block_class(
-                num_heads, ffn_dim, **settings, dtype=self.dtype_policy, name=f"block_{index}"
+                num_heads,
+                ffn_dim,
+                **settings,
+                stochastic_depth=deepest * (index / (count - 1) if count > 1 else 1),
+                dtype=self.dtype_policy,
+                name=f"block_{index}",
             )
-            for index in range(positive_int("num_layers", num_layers))
+            for index in range(count)
         ]
         last = self.blocks[-1].feed_forward
         self.final_norm = make_norm(last.norm, self) if last.norm_first else None
@@ -48,7 +55,8 @@ class _Stack(SequenceLayer):
         return x if self.final_norm is None else self.final_norm(x)
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "num_layers": len(self.blocks), **self.blocks[0].settings()}
+        settings = self.blocks[-1].settings()
+        return {**super().get_config(), "num_layers": len(self.blocks), **settings}
 
 
 @register
@@ -57,7 +65,8 @@ class Encoder(_Stack):
 
     The other arguments, and those of a call, are `EncoderBlock`'s. With `norm_first`, the
     default, one more norm follows the last block. The blocks share the `positions` of the
-    attention template, and nothing else.
+    attention template, and nothing else. `stochastic_depth` rises evenly from 0 in the first
+    block to its full value in the last.
 
     >>> encoder = ka.Encoder(num_layers=2, num_heads=2, ffn_dim=32)
     >>> tuple(encoder(np.ones((2, 5, 8), "float32")).shape)

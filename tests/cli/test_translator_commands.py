@@ -27,7 +27,7 @@ def new_process(*arguments, stdin=b""):
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
     path = tmp_path_factory.mktemp("demo") / "numbers.keras"
-    return path, new_process("demo", "--output", path, "--json")[0]
+    return path, new_process("demo", "--output", path, "--picture", f"{path}.png", "--json")[0]
 
 
 @pytest.mark.parametrize(
@@ -49,6 +49,7 @@ def test_number_words(number, english, german):
 
 def test_the_demo_learns_unseen_numbers(demo):
     assert json.loads(demo[1].splitlines()[-1])["accuracy"] >= 0.95
+    assert demo[0].with_suffix(".keras.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_one_line_out_for_each_line_in_and_no_chatter(demo):

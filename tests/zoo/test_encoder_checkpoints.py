@@ -268,3 +268,12 @@ def test_spans_slice_the_original_text(tmp_path, family):
     for text, span in zip(texts, answers, strict=True):
         assert span.text == text[span.start : span.end] == span.text.strip()
         assert bool(span.text) == bool(text.strip())
+
+
+def test_attention_is_the_references(tmp_path):
+    theirs = checkpoints.encoder("bert", "Model", tmp_path, attn_implementation="eager")
+    batch = transformers.AutoTokenizer.from_pretrained(tmp_path)(*TEXTS[:2], return_tensors="pt")
+    maps = zoo.load(tmp_path).attention_maps(tuple(TEXTS[:2]))
+    expected = theirs(**batch, output_attentions=True).attentions
+    assert_agrees(np.stack([one.weights for one in maps]), torch.cat(expected))
+    assert maps[0].keys == maps[1].queries == batch.tokens()

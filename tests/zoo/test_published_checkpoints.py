@@ -1,4 +1,4 @@
-"""Real checkpoints from the hub. They download about 1 GB, so they run only when asked for."""
+"""Real checkpoints from the hub. They download about 2 GB, so they run only when asked for."""
 
 import os
 
@@ -45,3 +45,10 @@ def test_t5():
         logits = theirs(**source, decoder_input_ids=generated).logits
     inputs = {"source_ids": source["input_ids"].numpy(), "target_ids": generated.numpy()}
     assert_agrees(ours(inputs), logits)
+
+
+def test_vit_on_photos(data_folder):
+    model, folder = zoo.load("google/vit-base-patch16-224"), data_folder / "imagenet_photos"
+    rows = [line.split("\t") for line in zoo.read_lines(folder / "labels.tsv")][1:4]
+    found = model.classify([folder / "images" / row[0] for row in rows])
+    assert [result.label for result in found] == [model.labels[int(row[1])] for row in rows]

@@ -71,3 +71,17 @@ def test_the_training_loss_is_the_references(tmp_path, kind):
     assert loss == pytest.approx(theirs(**batch).loss.item(), rel=1e-4)
     with pytest.raises(zoo.InputError, match="is a translator"):
         zoo.load(tmp_path, "classify", ["a", "b"])
+
+
+@pytest.mark.parametrize("kind", ["t5", "marian"])
+def test_attention_is_the_references(tmp_path, kind):
+    theirs = type(make(kind, tmp_path)).from_pretrained(tmp_path, attn_implementation="eager")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path)
+    batch = tokenizer(TEXTS[0], text_target="the dog", return_tensors="pt")
+    expected = theirs(**batch, output_attentions=True)
+    maps = zoo.load(tmp_path).attention_maps(TEXTS[0], "the dog")
+    for side in ("encoder", "decoder", "cross"):
+        found = np.stack([one.weights for one in maps if one.kind == side])
+        assert_agrees(found, torch.cat(expected[f"{side}_attentions"]))
+    assert maps[-1].keys == tokenizer.convert_ids_to_tokens(batch["input_ids"][0])
+    assert maps[-1].queries == tokenizer.convert_ids_to_tokens(batch["labels"][0])

@@ -17,6 +17,7 @@ from zoo.data.questions import Questions
 from zoo.data.splitting import windows
 from zoo.data.subwords import Framed, Tokens
 from zoo.errors import report
+from zoo.labels import softmax
 from zoo.texts import preview
 
 if TYPE_CHECKING:
@@ -136,7 +137,7 @@ def _best(
 ) -> tuple[tuple[float, int, int, float], tuple[float, float]]:
     """(logit, first token, last token, chance) of the best span, and (logit, chance) of none."""
     allowed = logits[[0, *range(row.starts[1], row.starts[1] + len(part))]].T
-    chances = rows.softmax(allowed)
+    chances = softmax(allowed)
     empty = float(allowed[:, 0].sum()), float(chances[:, 0].prod())
     if not part:
         return (-np.inf, 0, 0, 0.0), empty

@@ -12,6 +12,7 @@ from zoo.checkpoints.repository import Repository
 from zoo.checkpoints.tensors import Tensors, read_tensors
 from zoo.checkpoints.tokenizers import read_tokenizer
 from zoo.errors import InputError
+from zoo.labels import stored_labels, wanted_head
 
 
 def load(
@@ -62,12 +63,8 @@ def _build(
 def _wanted(
     stored: BertConfig, task: str | None, labels: Sequence[str] | None, changes: dict[str, Any]
 ) -> BertConfig:
-    task = task or stored.task
-    if labels is None:
-        labels = stored.labels if task == stored.task else ()
-    elif isinstance(labels, str) or (task == "classify" and len(labels) < 2):
-        raise InputError(f"`labels` must be a list of two or more names, not {labels!r}.")
-    if (task, tuple(map(str, labels))) == (stored.task, stored.labels):
+    task, labels = wanted_head(stored, task, labels)
+    if (task, labels) == (stored.task, stored.labels):
         return stored.replace(**changes)
     head = {
         "task": task,
@@ -107,10 +104,7 @@ def _stored_config(settings: dict[str, Any], stem: str) -> BertConfig:
     values["head_dropout"] = values.get("dropout", 0.1) if dropout is None else dropout
 
     if task in ("classify", "tag"):
-        given = settings.get("id2label") or {}
-        count = len(given) or settings.get("num_labels", 2)
-        values["labels"] = [given[str(i)] if given else f"LABEL_{i}" for i in range(count)]
-        values["multi_label"] = settings.get("problem_type") == "multi_label_classification"
+        values |= stored_labels(settings)
     if task == "classify" and settings.get("problem_type") == "regression":
         if len(values.pop("labels")) > 1:
             raise InputError("A regression head with several outputs is not supported.")

@@ -1,48 +1,27 @@
 """Writing an encoder as a folder that `transformers` loads."""
 
-import json
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-import safetensors.numpy
 
 from zoo.bert import names
 from zoo.bert.config import BertConfig
 from zoo.checkpoints import table
+from zoo.checkpoints.writing import write_checkpoint
 from zoo.errors import InputError
-from zoo.files import PathLike, replacing
+from zoo.files import PathLike
+from zoo.labels import label_settings
 
 if TYPE_CHECKING:
     from zoo.bert.model import Bert
 
 
 def write(model: "Bert", folder: PathLike) -> None:
-    config, folder = model.config, Path(folder)
+    config = model.config
     files = {"config.json": _settings(config), **_sentence_files(config)}
-    contents = {name: json.dumps(value, indent=2).encode() for name, value in files.items()}
     if model._tokenizer is not None:
-        contents |= model.tokenizer.files()
         settings = {**model.tokenizer.settings, "model_max_length": config.max_length}
-        contents["tokenizer_config.json"] = json.dumps(settings, indent=2).encode()
-    _refuse_leftovers(folder, contents)
-
+        files |= {**model.tokenizer.files(), "tokenizer_config.json": settings}
     prefix = "" if config.task == "embed" else names.FAMILIES[config.family][1]
-    tensors = {
-        name: read() for name, read in table.extract(model, names.rows(config, prefix)).items()
-    }
-    contents["model.safetensors"] = safetensors.numpy.save(tensors, {"format": "pt"})
-    for name, content in contents.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        with replacing(folder / name) as partial:
-            partial.write_bytes(content)
-
-
-def _refuse_leftovers(folder: Path, contents: dict[str, bytes]) -> None:
-    """Another checkpoint's files would be read as part of this one."""
-    others = ("modules.json", "added_tokens.json", "special_tokens_map.json", "tokenizer.json")
-    for name in others:
-        if name not in contents and (folder / name).exists():
-            raise InputError(f"{folder} holds another checkpoint's {name}. Choose a new folder.")
+    write_checkpoint(folder, files, table.extract(model, names.rows(config, prefix)))
 
 
 def _settings(config: BertConfig) -> dict[str, Any]:
@@ -56,13 +35,9 @@ def _settings(config: BertConfig) -> dict[str, Any]:
     }
     if dropout := names.head_dropout(config.family, config.task):
         settings.setdefault(dropout, config.head_dropout)
-    if labels := ("LABEL_0",) if config.task == "regress" else config.labels:
-        settings["id2label"] = dict(enumerate(labels))
-        settings["label2id"] = {label: index for index, label in enumerate(labels)}
+    settings |= label_settings(config.labels, config.multi_label)
     if config.task == "regress":
-        settings["problem_type"] = "regression"
-    elif config.multi_label:
-        settings["problem_type"] = "multi_label_classification"
+        settings |= {**label_settings(["LABEL_0"], False), "problem_type": "regression"}
     return settings
 
 

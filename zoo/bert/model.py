@@ -8,7 +8,7 @@ import numpy as np
 from keras import ops
 
 import keras_attn as ka
-from zoo.bert import answering, export, network, pretraining, recipe, sequences, tagging
+from zoo.bert import answering, export, network, pretraining, recipe, rows, sequences, tagging
 from zoo.bert.config import BertConfig
 from zoo.data.batching import layout
 from zoo.data.documents import Documents
@@ -231,6 +231,16 @@ class Bert(ZooModel):
         """(texts, dim) vectors: the mean over tokens, unless the checkpoint pools otherwise."""
         vectors = sequences.embed(self, as_texts("texts", texts), batch_size)
         return vectors[0] if isinstance(texts, str) else vectors
+
+    def attention_maps(self, text: str | tuple[str, str]) -> list[ka.AttentionMap]:
+        """Every layer's attention for one text, or for a pair given as a tuple of two."""
+        items, is_one = as_texts_or_pairs("text", text)
+        if not is_one:
+            raise InputError("`attention_maps` takes one text, or one pair as a tuple.")
+        (row,) = rows.cut_to_fit(self, items)
+        x = rows.inputs(self, np.array([row.ids]), np.array([row.segments]))
+        x = {name: value[None] for name, value in x.items()} if "choose" in self.tasks else x
+        return ka.attention_maps(self, x, self.tokenizer.pieces(row.ids))
 
     def score(self, data: Any, *, batch_size: int = 32) -> dict[str, float]:
         """The standard scores of the model's task, on the kind of data that `fit` takes."""

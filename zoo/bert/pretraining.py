@@ -16,6 +16,7 @@ from zoo.data.batching import EMPTY, Example, chunks
 from zoo.data.documents import Documents
 from zoo.data.splitting import sentences
 from zoo.errors import InputError, report
+from zoo.labels import softmax
 from zoo.texts import preview
 
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ def fill(model: "Bert", texts: Sequence[str], top_k: int, batch_size: int) -> li
     results = []
     # Each row of logits is as large as the vocabulary, so only so many are held at once.
     for some in chunks(framed, 16 * batch_size):
-        for chances in map(rows.softmax, rows.run(model, model._predict, some, batch_size)):
+        for chances in map(softmax, rows.run(model, model._predict, some, batch_size)):
             best = np.argsort(-chances[: len(tokenizer)], kind="stable")[:top_k].tolist()
             results.append([Filler(tokenizer.piece(i), float(chances[i]), i) for i in best])
     return results

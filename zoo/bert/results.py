@@ -5,15 +5,6 @@ import unicodedata
 
 
 @dataclasses.dataclass(frozen=True)
-class Classification:
-    """The likeliest `label` with its probability, `score`; `scores` has those of all labels."""
-
-    label: str
-    score: float
-    scores: dict[str, float]
-
-
-@dataclasses.dataclass(frozen=True)
 class Choice:
     """The likeliest choice: its `index`, `text` and probability. `scores` has those of all."""
 

@@ -9,7 +9,7 @@ import keras_attn as ka
 from zoo.data.batching import EMPTY, Example, TokenBatches, TokenStore, map_by_length
 from zoo.data.labelled import Text
 from zoo.data.subwords import Framed
-from zoo.errors import InputError, positive_int, report
+from zoo.errors import positive_int, report
 from zoo.texts import preview
 
 if TYPE_CHECKING:
@@ -82,29 +82,6 @@ def training_batches(
         max_width=config.max_length,
         **layout,
     ).for_fit()
-
-
-def label_indices(model: "Bert", labels: Iterable[str], name: str) -> dict[str, int]:
-    """Each label of the data as an output of the head: by its name, or else by its number."""
-    labels, known = list(dict.fromkeys(labels)), model.config.labels
-    by_name = {label.casefold(): index for index, label in enumerate(known)}
-    for spelling in (
-        {label: index for index, label in enumerate(known)},
-        {label: by_name[label.casefold()] for label in labels if label.casefold() in by_name},
-        {str(index): index for index in range(len(known)) if not any(map(str.isdigit, known))},
-    ):
-        if all(label in spelling for label in labels):
-            return spelling
-    unknown = [label for label in labels if label.casefold() not in by_name]
-    raise InputError(
-        f"{name} has the label {unknown[0]!r}, but the model has {list(known)!r:.200}. For a new "
-        "head, load the model with the data's labels."
-    )
-
-
-def softmax(logits: np.ndarray) -> np.ndarray:
-    powers = np.exp(logits.astype("float64") - logits.max(axis=-1, keepdims=True))
-    return np.asarray(powers / powers.sum(axis=-1, keepdims=True))
 
 
 def _shortened(parts: list[list[int]], room: int) -> list[list[int]]:

@@ -7,10 +7,11 @@ import numpy as np
 
 from zoo import metrics
 from zoo.bert import rows
-from zoo.bert.results import Choice, Classification
+from zoo.bert.results import Choice
 from zoo.data.batching import EMPTY
 from zoo.data.labelled import LabelledTexts, MultipleChoice, Text
 from zoo.errors import InputError
+from zoo.labels import Classification, classification, label_indices, softmax
 
 if TYPE_CHECKING:
     from zoo.bert.model import Bert
@@ -21,15 +22,8 @@ def logits(model: "Bert", texts: Sequence[Text], batch_size: int) -> list[np.nda
 
 
 def classify(model: "Bert", texts: Sequence[Text], batch_size: int) -> list[Classification]:
-    labels, results = model.config.labels, []
-    for row in logits(model, texts, batch_size):
-        if model.config.multi_label or len(labels) == 1:
-            chances = np.exp(-np.logaddexp(0, -row.astype("float64")))
-        else:
-            chances = rows.softmax(row)
-        scores, best = dict(zip(labels, chances.tolist(), strict=True)), labels[row.argmax()]
-        results.append(Classification(best, scores[best], scores))
-    return results
+    config, found = model.config, logits(model, texts, batch_size)
+    return [classification(row, config.labels, config.multi_label) for row in found]
 
 
 def choose(
@@ -40,7 +34,7 @@ def choose(
     ]
     found, results = iter(logits(model, pairs, batch_size)), []
     for some in choices:
-        chances = rows.softmax(np.array([next(found)[0] for _ in some])).tolist()
+        chances = softmax(np.array([next(found)[0] for _ in some])).tolist()
         best = int(np.argmax(chances))
         results.append(Choice(best, some[best], chances[best], chances))
     return results
@@ -112,7 +106,5 @@ def choice_batches(model: "Bert", data: MultipleChoice, layout: dict[str, Any]) 
 
 
 def _classes(model: "Bert", data: LabelledTexts) -> list[int]:
-    if model.config.multi_label:
-        raise InputError("A multi-label head cannot be trained or scored on one label a text.")
-    indices = rows.label_indices(model, data.labels, data.name)
+    indices = label_indices(model.config, data.labels, data.name)
     return [indices[label] for _, label in data]

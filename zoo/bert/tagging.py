@@ -15,6 +15,7 @@ from zoo.data.batching import EMPTY, Example
 from zoo.data.splitting import windows
 from zoo.data.subwords import Framed, Tokens
 from zoo.data.tagged import TaggedSentences, entities
+from zoo.labels import label_indices, softmax
 
 if TYPE_CHECKING:
     from zoo.bert.model import Bert
@@ -68,7 +69,7 @@ def batches(model: "Bert", data: TaggedSentences, layout: dict[str, Any]) -> Any
         return inside if tag not in known and inside in known else tag
 
     used = (spelled(tag) for _, tags in data for tag in tags)
-    indices = rows.label_indices(model, used, data.name)
+    indices = label_indices(model.config, used, data.name)
 
     def examples() -> Iterator[Example]:
         tokenized = model.tokenizer.tokenize([" ".join(words) for words, _ in data])
@@ -110,7 +111,7 @@ def _chances(model: "Bert", tokenized: Sequence[Tokens], batch_size: int) -> Ite
             own = next(found)[row.starts[0] :][: len(part)]
             middle = (part.start + covered) // 2
             logits[middle : part.stop], covered = own[middle - part.start :], part.stop
-        yield rows.softmax(logits)
+        yield softmax(logits)
 
 
 def _owners(tokens: Tokens, words: Sequence[str]) -> list[int]:

@@ -14,11 +14,11 @@ from zoo.errors import InputError
 class Row(NamedTuple):
     theirs: str
     ours: str  # Attributes and list indices from the model to a variable, joined by dots.
-    transposed: bool = False
+    axes: tuple[int, ...] | None = None  # Their axes, in our order.
 
 
 def dense(theirs: str, ours: str, bias: bool = True) -> list[Row]:
-    kernel = Row(f"{theirs}.weight", f"{ours}.kernel", transposed=True)
+    kernel = Row(f"{theirs}.weight", f"{ours}.kernel", axes=(1, 0))
     return [kernel, Row(f"{theirs}.bias", f"{ours}.bias")] if bias else [kernel]
 
 
@@ -70,7 +70,7 @@ def assign(
         variable, value = _find(model, row.ours), tensors[row.theirs]()
         if "float" not in value.dtype.name:
             raise InputError(f"{row.theirs} is {value.dtype}; quantised weights are not supported.")
-        value = value.T if row.transposed else value
+        value = value.transpose(row.axes) if len(row.axes or ()) == value.ndim else value
         if value.shape not in (tuple(variable.shape), (1, *variable.shape)):
             raise InputError(
                 f"The checkpoint's {row.theirs} has shape {value.shape}, but the settings call for "
@@ -87,7 +87,7 @@ def extract(model: keras.Model, rows: Iterable[Row]) -> Tensors:
 
     def read(row: Row) -> np.ndarray:
         value = keras.ops.convert_to_numpy(_find(model, row.ours))
-        return np.ascontiguousarray(value.T if row.transposed else value)
+        return np.ascontiguousarray(value.transpose(np.argsort(row.axes)) if row.axes else value)
 
     return {row.theirs: functools.partial(read, row) for row in rows}
 

@@ -1,4 +1,4 @@
-"""Length-sorted batches, streamed from token ids on disk."""
+"""Batches for `fit`; those of text are length-sorted, and streamed from token ids on disk."""
 
 import array
 import copy
@@ -70,7 +70,58 @@ class TokenStore:
         return result
 
 
-class TokenBatches(keras.utils.PyDataset):
+class Batches(keras.utils.PyDataset):
+    """Batches that, with a seed, are arranged anew for each epoch."""
+
+    def __init__(self, seed: int | None) -> None:
+        super().__init__()
+        self._seed, self._epoch = seed, -1
+        self.on_epoch_end()
+
+    def __getitem__(self, index: int) -> Any:
+        return self._finish(*self._batch(range(len(self))[index]))
+
+    def on_epoch_end(self) -> None:
+        self._epoch += 1
+        self._arrange(None if self._seed is None else np.random.default_rng(self._key()))
+
+    def for_fit(self) -> Any:
+        """A `tf.data.Dataset` on TensorFlow. The other backends need no TensorFlow installed."""
+        if keras.backend.backend() != "tensorflow":
+            return self
+        import tensorflow as tf
+
+        def next_epoch() -> Iterator[Any]:
+            # A copy, since an iterator that Keras has abandoned may still be reading ahead.
+            self.on_epoch_end()
+            return map(copy.copy(self)._batch, range(len(self)))
+
+        specs = tf.nest.map_structure(
+            lambda x: tf.TensorSpec(self._shape(x), x.dtype), self._batch(0)
+        )
+        dataset = tf.data.Dataset.from_generator(next_epoch, output_signature=specs)
+        dataset = dataset.map(tf.autograph.experimental.do_not_convert(lambda *x: self._finish(*x)))
+        return dataset.apply(tf.data.experimental.assert_cardinality(len(self))).prefetch(4)
+
+    def _key(self) -> list[int]:
+        return [] if self._seed is None else [self._seed, self._epoch]
+
+    def _arrange(self, chance: np.random.Generator | None) -> None:
+        raise NotImplementedError
+
+    def _batch(self, index: int) -> Any:
+        """A tuple of NumPy arrays, or of dicts of them."""
+        raise NotImplementedError
+
+    def _finish(self, *batch: Any) -> Any:
+        """The last step, which on TensorFlow is part of the pipeline's graph."""
+        return batch
+
+    def _shape(self, example: np.ndarray) -> tuple[int | None, ...]:
+        return (None,) * example.ndim
+
+
+class TokenBatches(Batches):
     """Batches of similar length, whose rows times longest sequence stay within `batch_tokens`.
 
     Every example comes once an epoch. With a seed, both the company that it keeps and the order of
@@ -96,20 +147,18 @@ class TokenBatches(keras.utils.PyDataset):
         fixed_shapes: bool,
         max_width: int | None = None,
     ) -> None:
-        super().__init__()
-        self._store, self._assemble, self._seed = store, assemble, seed
+        self._store, self._assemble = store, assemble
         self._batch_tokens, self._fixed_shapes = batch_tokens, fixed_shapes
         self._batch_size = batch_size or batch_tokens
         longest = store.lengths.max(axis=1)
         self._widths = np.clip(_bucket(longest), 1, max_width) if fixed_shapes else longest
         self._bounds = self._cut(np.sort(self._widths))
-        self._epoch = 0
-        self._arrange()
+        super().__init__(seed)
 
     def __len__(self) -> int:
         return len(self._bounds) - 1
 
-    def __getitem__(self, index: int) -> Any:
+    def _batch(self, index: int) -> Any:
         batch = self._batch_order[index]
         examples = self._order[self._bounds[batch] : self._bounds[batch + 1]]
         rows, widths = len(examples), self._store.lengths[examples].max(axis=0)
@@ -117,37 +166,12 @@ class TokenBatches(keras.utils.PyDataset):
             widths[:] = self._widths[examples[0]]
             rows = self._rows(widths[0])
         fields = [self._store.padded(examples, i, (rows, size)) for i, size in enumerate(widths)]
-        key = [] if self._seed is None else [self._seed, self._epoch]
-        return self._assemble(np.random.default_rng([*key, index, 1]), *fields)
+        return self._assemble(np.random.default_rng([*self._key(), index, 1]), *fields)
 
-    def on_epoch_end(self) -> None:
-        self._epoch += 1
-        self._arrange()
-
-    def for_fit(self) -> Any:
-        """A `tf.data.Dataset` on TensorFlow. The other backends need no TensorFlow installed."""
-        if keras.backend.backend() != "tensorflow":
-            return self
-        import tensorflow as tf
-
-        def spec(x: np.ndarray) -> tf.TensorSpec:
-            return tf.TensorSpec([None] * x.ndim, x.dtype)
-
-        def next_epoch() -> Iterator[Any]:
-            # A copy, since an iterator that Keras has abandoned may still be reading ahead.
-            self.on_epoch_end()
-            batches = copy.copy(self)
-            return map(batches.__getitem__, range(len(batches)))
-
-        signature = tf.nest.map_structure(spec, self[0])
-        dataset = tf.data.Dataset.from_generator(next_epoch, output_signature=signature)
-        return dataset.apply(tf.data.experimental.assert_cardinality(len(self))).prefetch(4)
-
-    def _arrange(self) -> None:
+    def _arrange(self, chance: np.random.Generator | None) -> None:
         count, batches = len(self._store), len(self)
         ties, self._batch_order = np.arange(count), np.arange(batches)
-        if self._seed is not None:
-            chance = np.random.default_rng([self._seed, self._epoch])
+        if chance is not None:
             ties, self._batch_order = chance.permutation(count), chance.permutation(batches)
         self._order = np.lexsort((ties, self._store.lengths[:, -1], self._widths))
 
@@ -167,7 +191,7 @@ class TokenBatches(keras.utils.PyDataset):
 
 
 def layout(model: keras.Model, shuffle: bool, batch_size: int | None) -> dict[str, Any]:
-    """The arguments of `TokenBatches` that follow from those of `fit`."""
+    """The arguments of `Batches` that follow from those of `fit`."""
     compiles_each_shape = keras.backend.backend() == "jax" or (model.compiled and model.jit_compile)
     return {
         "batch_size": None if batch_size is None else positive_int("batch_size", batch_size),

@@ -86,6 +86,21 @@ def text_of(value: Any, place: str) -> str:
     return str(value)
 
 
+def label_of(value: Any, place: str) -> str:
+    if value is None or isinstance(value, list | tuple | dict) or not str(value).strip():
+        raise InputError(f"{place}: expected one label, not {value!r}.")
+    if value != value:  # A missing value from pandas.
+        raise InputError(f"{place}: the label is missing.")
+    return str(value).strip()
+
+
+def sorted_labels(labels: Iterable[str], name: str) -> list[str]:
+    """The classes in order: numbers by value, names by the alphabet."""
+    values = {label: as_number(label) for label in dict.fromkeys(labels)}
+    require_one_spelling(values, name)
+    return sorted(values, key=lambda label: (values[label] is None, values[label] or 0, label))
+
+
 def require_one_spelling(labels: Iterable[str], name: str) -> None:
     """Labels that differ only in case, spaces or the writing of a number are one class."""
     seen: dict[Any, str] = {}

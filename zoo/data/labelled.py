@@ -8,9 +8,10 @@ from zoo.data.examples import (
     Examples,
     as_columns,
     as_number,
+    label_of,
     one_column,
     parts,
-    require_one_spelling,
+    sorted_labels,
     text_of,
 )
 from zoo.data.tables import Column, Table
@@ -50,9 +51,7 @@ class LabelledTexts(Examples[tuple[Text, str]]):
     @property
     def labels(self) -> list[str]:
         """The classes in order: numbers by value, names by the alphabet."""
-        labels = {label: as_number(label) for _, label in self}
-        require_one_spelling(labels, self.name)
-        return sorted(labels, key=lambda label: (labels[label] is None, labels[label] or 0, label))
+        return sorted_labels((label for _, label in self), self.name)
 
     @property
     def scores(self) -> list[float]:
@@ -98,11 +97,7 @@ class LabelledTexts(Examples[tuple[Text, str]]):
             text = tuple(text_of(part, place) for part in parts(text, place, ("first", "second")))
         else:
             text = text_of(text, place)
-        if label is None or isinstance(label, list | tuple | dict) or not str(label).strip():
-            raise InputError(f"{place}: expected one label, not {label!r}.")
-        if label != label:  # A missing value from pandas.
-            raise InputError(f"{place}: the label is missing.")
-        return text, str(label).strip()
+        return text, label_of(label, place)
 
 
 class MultipleChoice(Examples[tuple[str, tuple[str, ...], int]]):

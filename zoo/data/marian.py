@@ -36,6 +36,10 @@ class MarianPieces:
     def encode_targets(self, texts: Sequence[str]) -> list[list[int]]:
         return [self._encode(text, self._target) for text in texts]
 
+    def pieces(self, ids: Sequence[int]) -> list[str]:
+        names = {index: piece for piece, index in self._ids.items()}
+        return [names[index] for index in ids]
+
     def decode(self, ids: Sequence[int]) -> str:
         text = self._target.decode_pieces([self._pieces[i] for i in ids if i in self._pieces])
         return str(text).replace("▁", " ").strip()

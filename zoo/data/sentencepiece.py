@@ -67,6 +67,9 @@ class SentencePieces:
 
     encode_targets = encode
 
+    def pieces(self, ids: Sequence[int]) -> list[str]:
+        return [self._processor.id_to_piece(index) for index in ids]
+
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._processor.decode(list(ids)))
 

@@ -99,6 +99,10 @@ class Subwords:
             return _LOOSE_PUNCTUATION.sub(r"\1", text.replace(" ' ", "'"))
         return text
 
+    def pieces(self, ids: Sequence[int]) -> list[str]:
+        """Each id's entry in the vocabulary."""
+        return [self._tokenizer.id_to_token(index) or f"<{index}>" for index in ids]
+
     def piece(self, token_id: int) -> str:
         """The text of one token, special or not."""
         return str(self._tokenizer.decode([token_id], skip_special_tokens=False)).strip()

@@ -13,18 +13,7 @@ def tfds_records(
     name: str, split: str, data_dir: PathLike | None
 ) -> Callable[[], Iterator[dict[str, Any]]]:
     """Returns a function that streams each example as plain Python, class labels by their names."""
-    try:
-        import tensorflow_datasets as tfds
-    except ImportError as error:
-        raise InputError(
-            f"Reading {name} needs tensorflow-datasets ({error}). Install it with "
-            "`pip install tensorflow-datasets importlib_resources`."
-        ) from None
-    try:
-        dataset, info = tfds.load(name, split=split, data_dir=data_dir, with_info=True)
-    except Exception as error:  # Each builder has failures of its own.
-        reason = first_line(error)
-        raise InputError(f"tensorflow-datasets cannot load {name} ({split}): {reason}") from error
+    dataset, info = _load(name, split, data_dir)
 
     def to_python(value: Any, feature: Any) -> Any:
         if isinstance(value, dict):
@@ -36,3 +25,37 @@ def tfds_records(
         return value.decode() if isinstance(value, bytes) else value.item()
 
     return lambda: (to_python(example, info.features) for example in dataset.as_numpy_iterator())
+
+
+def tfds_images(name: str, split: str, data_dir: PathLike | None) -> Iterator[tuple[bytes, Any]]:
+    """Streams each encoded image with the name of its class."""
+    features = _load(name, split, data_dir)[1].features
+    import tensorflow_datasets as tfds
+
+    def only(kind: type, usual: str) -> str:
+        found = [key for key in features.keys() if isinstance(features[key], kind)]  # noqa: SIM118
+        if usual not in found and len(found) != 1:
+            raise InputError(f"{name} needs one {usual} feature, but has {list(features.keys())}.")
+        return usual if usual in found else str(found[0])
+
+    image, label = only(tfds.features.Image, "image"), only(tfds.features.ClassLabel, "label")
+    dataset, _ = _load(name, split, data_dir, decoders={image: tfds.decode.SkipDecoding()})
+    for example in dataset.as_numpy_iterator():
+        index = int(example[label])
+        yield example[image], features[label].int2str(index) if index >= 0 else None
+
+
+def _load(name: str, split: str, data_dir: PathLike | None, **options: Any) -> tuple[Any, Any]:
+    try:
+        import tensorflow_datasets as tfds
+    except ImportError as error:
+        raise InputError(
+            f"Reading {name} needs tensorflow-datasets ({error}). Install it with "
+            "`pip install tensorflow-datasets importlib_resources`."
+        ) from None
+    try:
+        dataset, info = tfds.load(name, split=split, data_dir=data_dir, with_info=True, **options)
+    except Exception as error:  # Each builder has failures of its own.
+        reason = first_line(error)
+        raise InputError(f"tensorflow-datasets cannot load {name} ({split}): {reason}") from error
+    return dataset, info

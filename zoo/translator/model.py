@@ -1,9 +1,11 @@
 """The translator: an encoder and a decoder around one table of pieces."""
 
+import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import keras
+import numpy as np
 
 import keras_attn as ka
 from zoo.data.batching import layout
@@ -155,6 +157,33 @@ class Translator(ZooModel):
             self._generator, self.tokenizer, self.config, as_texts("texts", texts), prefix, search
         )
         return ranked[0] if isinstance(texts, str) else ranked
+
+    def attention_maps(
+        self, text: str, translation: str | None = None, *, prefix: str = "", beam_size: int = 4
+    ) -> list[ka.AttentionMap]:
+        """Every layer's attention while one text becomes `translation`, or else the model's own.
+
+        A row of cross-attention is named by the token that it predicts, so that it shows the
+        alignment. The decoder's own rows are named by the token that they read, one step earlier.
+        """
+        config, tokenizer = self.config, self.tokenizer
+        if not isinstance(text, str) or not as_texts("text", text)[0].strip():
+            raise InputError("`attention_maps` takes one text, which must not be blank.")
+        (source,) = tokenizer.encode([prefix + text])
+        if len(source) > config.max_length:
+            raise InputError(
+                f"The text has {len(source)} tokens; the limit is {config.max_length}."
+            )
+        if translation is None:
+            best = tasks.Search(1, beam_size).run(self._generator, config.start_id, [source])[0][0]
+            target = best.ids + [config.end_id] * best.ended
+        else:
+            (target,) = tokenizer.encode_targets(as_texts("translation", [translation]))
+        read = [config.start_id, *target[:-1]]
+        x = {"source_ids": np.array([source]), "target_ids": np.array([read])}
+        maps = ka.attention_maps(self, x, tokenizer.pieces(source), tokenizer.pieces(read))
+        predicted = {"queries": tokenizer.pieces(target)}
+        return [dataclasses.replace(m, **predicted) if m.kind == "cross" else m for m in maps]
 
     def score(self, corpus: ParallelText, **options: Any) -> dict[str, float]:
         """sacreBLEU's default "bleu" and "chrf" on a corpus. `options` go to `translate`."""

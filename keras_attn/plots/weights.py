@@ -1,0 +1,56 @@
+"""Heat maps of attention weights."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from keras_attn.maps import AttentionMap
+from keras_attn.plots.canvas import COLOURS, as_maps, label_tokens, new_figure, of_kind, side_for
+
+
+def heads(layer: AttentionMap, columns: int = 4) -> Any:
+    """A heat map for each head of one layer, such as `maps[0]`: queries down, keys across.
+
+    >>> maps = ka.attention_maps(ka.Encoder(1, 2, 8), np.ones((1, 3, 8), "float32"))
+    >>> ka.plots.heads(maps[0]).axes[1].get_title()
+    'head 1'
+    """
+    one, *others = as_maps(layer)
+    if others or columns < 1:
+        raise ValueError("`heads` draws one layer, such as `maps[0]`, in 1 or more `columns`.")
+    count = len(one.weights)
+    columns = min(columns, count)
+    rows = -(-count // columns)
+    figure = new_figure(columns * side_for(one.keys) + 0.8, rows * side_for(one.queries) + 0.6)
+    for head, weights in enumerate(one.weights):
+        axes = figure.add_subplot(rows, columns, head + 1)
+        picture = axes.imshow(weights, COLOURS, vmin=0, vmax=one.weights.max(), aspect="auto")
+        axes.set_title(f"head {head}", fontsize=10)
+        label_tokens(axes, one.queries, one.keys)
+    figure.colorbar(picture, ax=figure.axes, shrink=min(1, 1.2 / rows), label="weight")
+    figure.suptitle(f"{one.kind.capitalize()} attention, layer {one.layer}")
+    return figure
+
+
+def alignment(maps: Sequence[AttentionMap], layer: int | None = None) -> Any:
+    """The source tokens that each target token looks at: cross-attention, averaged over heads.
+
+    Args:
+        maps: Of an encoder-decoder.
+        layer: One layer, from 0 or counted from the end; by default the mean of all.
+
+    >>> ka.plots.alignment(translator.attention_maps("A dog runs."))  # doctest: +SKIP
+    """
+    layers = of_kind(maps, "cross")
+    if layer is not None:
+        numbers = [one.layer for one in layers]
+        chosen = [one for one in layers if layer in (one.layer, one.layer - max(numbers) - 1)]
+        if not (layers := chosen):
+            raise ValueError(f"`layer` must be one of {numbers}, not {layer}.")
+    first, weights = layers[0], np.mean([one.weights.mean(axis=0) for one in layers], axis=0)
+    figure = new_figure(1.3 * side_for(first.keys) + 1.2, 1.3 * side_for(first.queries))
+    axes = figure.add_subplot(xlabel="source", ylabel="translation")
+    figure.colorbar(axes.imshow(weights, COLOURS, vmin=0, aspect="auto"), label="weight")
+    label_tokens(axes, first.queries, first.keys)
+    return figure

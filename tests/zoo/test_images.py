@@ -1,0 +1,144 @@
+import io
+import tracemalloc
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import zoo
+
+pytestmark = pytest.mark.one_backend
+
+COLOUR = np.random.default_rng(0).integers(0, 256, (4, 8, 3), "uint8")
+GREY = COLOUR[:, :, 0]
+
+
+@pytest.fixture(scope="module")
+def model():
+    return zoo.ViT(zoo.ViTConfig.of_size("micro", image_size=(4, 8), num_layers=1, labels=[0, 1]))
+
+
+def turned():
+    image, exif = Image.fromarray(np.rot90(COLOUR)), Image.Exif()
+    exif[0x0112] = 6
+    return image, {"exif": exif}
+
+
+def palette():
+    image = Image.frombytes("P", (8, 4), bytes(range(32)))
+    image.putpalette(COLOUR.tobytes())
+    return image
+
+
+def with_alpha(pixels):
+    return Image.fromarray(np.dstack([pixels, np.full((4, 8), 51, "uint8")]))
+
+
+FIRST_IS_WHITE = np.where(np.arange(32).reshape(4, 8, 1) == 0, 255, COLOUR)
+FILES = {
+    "turned.PNG": (*turned(), COLOUR),
+    "turned.tiff": (*turned(), COLOUR),
+    "grey.bmp": (Image.fromarray(GREY), {}, GREY),
+    "palette.png": (palette(), {}, COLOUR),
+    "clear.gif": (palette(), {"transparency": 0}, FIRST_IS_WHITE),
+    "alpha.png": (with_alpha(COLOUR), {}, 204 + COLOUR / 5),
+    "grey_alpha.png": (with_alpha(GREY), {}, 204 + GREY / 5),
+    "cmyk.tif": (Image.fromarray(COLOUR).convert("CMYK"), {}, COLOUR),
+    "deep.png": (Image.fromarray(GREY.astype("uint16") * 257), {}, GREY),
+    "deep.pgm": (Image.fromarray(GREY.astype("uint16") * 257), {}, GREY),
+    "float.tiff": (Image.fromarray(GREY / np.float32(255)), {}, GREY),
+    "bits.png": (Image.fromarray(GREY > 99), {}, 255 * (GREY > 99)),
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_every_kind_of_file_gives_the_right_pixels(model, tmp_path, name):
+    image, options, expected = FILES[name]
+    image.save(path := tmp_path / name, **options)
+    with Image.open(path) as opened:
+        for source in (path, str(path), path.read_bytes(), opened):
+            assert np.abs(model.read_image(source) - np.atleast_3d(expected * 1.0)).max() < 1
+
+
+@pytest.mark.parametrize(
+    "array", [COLOUR / 255, COLOUR * 1.0, COLOUR.astype(int), COLOUR.astype("uint16") * 257]
+)
+def test_arrays_of_a_clear_range(model, array):
+    assert (model.read_image(array) == COLOUR).all()
+    assert (model.prepare(array[None]) == model.prepare([COLOUR])).all()
+
+
+@pytest.mark.parametrize(
+    ("array", "message"),
+    [
+        (COLOUR / 127.5 - 1, r"range of `images\[1\]` is ambiguous: float64 from -"),
+        (COLOUR / 100, "ambiguous"),
+        (COLOUR * 4.0, "ambiguous"),
+        (COLOUR.astype("uint16"), "ambiguous"),
+        (COLOUR.astype(int) % 2, "ambiguous"),
+        (COLOUR * np.nan, "ambiguous"),
+        (COLOUR.transpose(2, 0, 1), r"must be \(height, width"),
+        (None, "must be a path"),
+    ],
+)
+def test_arrays_that_are_refused(model, array, message):
+    with pytest.raises(zoo.InputError, match=message):
+        model.prepare([COLOUR, array])
+
+
+def test_files_that_are_refused(model, tmp_path, monkeypatch):
+    Image.fromarray(np.tile(COLOUR, (9, 9, 1))).save(content := io.BytesIO(), "JPEG")
+    (tmp_path / "cut.jpg").write_bytes(content.getvalue()[:-400])
+    (tmp_path / "text.jpg").write_text("<html>")
+    for name, message in {"cut": "cut off", "text": "not an image", "none": "No such file"}.items():
+        with pytest.raises(zoo.InputError, match=rf"{name}\.jpg.*{message}"):
+            model.embed(tmp_path / f"{name}.jpg")
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 1000)
+    with pytest.raises(zoo.InputError, match=r"cut\.jpg has more than the limit of 2,000 pixels"):
+        model.embed(tmp_path / "cut.jpg")
+
+
+def test_class_folders(tmp_path):
+    for name in ("10/a.JPG", "9/deeper/b.png", "9/.hidden.png", "loose.png"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(COLOUR).save(tmp_path / name)
+    (tmp_path / "10/Thumbs.db").write_text("")
+    with pytest.warns(zoo.DataWarning, match="Skipped 3 file"):
+        data = zoo.LabelledImages.from_folder(tmp_path)
+    assert (len(data), data.labels, data.size, data.channels) == (2, ["9", "10"], (4, 8), 3)
+    (tmp_path / "9/deeper/b.png").write_bytes(b"")
+    with pytest.warns(zoo.DataWarning), pytest.raises(zoo.InputError, match=r"b\.png is not"):
+        zoo.LabelledImages.from_folder(tmp_path)
+
+
+def test_a_folders_pixels_are_not_kept(tmp_path):
+    (tmp_path / "0").mkdir()
+    Image.new("RGB", (256, 256)).save(content := io.BytesIO(), "PNG")
+    for index in range(400):  # 79 MB of pixels.
+        (tmp_path / f"0/{index}.png").write_bytes(content.getvalue())
+    model = zoo.ViT(zoo.ViTConfig.of_size("micro", image_size=256, patch_size=64, labels=[0, 1]))
+    tracemalloc.start()
+    try:
+        batches = model.batches(zoo.LabelledImages.from_folder(tmp_path), batch_size=2)
+        assert sum(len(labels) for _, labels in batches) == 400
+        assert tracemalloc.get_traced_memory()[1] < 30e6
+    finally:
+        tracemalloc.stop()
+
+
+def test_tensorflow_datasets(model, tmp_path):
+    import tensorflow as tf
+    import tensorflow_datasets as tfds
+
+    features = {"image": tfds.features.Image(), "label": tfds.features.ClassLabel(names=["a", "b"])}
+    examples = {"image": np.stack([COLOUR, 255 - COLOUR]), "label": [1, 0]}
+    tfds.dataset_builders.store_as_tfds_dataset(
+        name="pictures",
+        version="1.0.0",
+        features=tfds.features.FeaturesDict(features),
+        split_datasets={"train": tf.data.Dataset.from_tensor_slices(examples)},
+        data_dir=tmp_path,
+    )
+    data = zoo.LabelledImages.from_tfds("pictures", data_dir=tmp_path)
+    found = {label: model.read_image(image).tolist() for image, label in data}
+    assert found == {"b": COLOUR.tolist(), "a": (255 - COLOUR).tolist()}

@@ -1,0 +1,124 @@
+"""The one place where a file, a Pillow image or an array becomes pixels."""
+
+import io
+import os
+from typing import Any
+
+import keras
+import numpy as np
+from PIL import Image, ImageCms, ImageOps
+
+from zoo.errors import InputError, first_line
+
+# Floats that reach this are on the scale of 255. Between 1 and here, they could be on either.
+_CLEARLY_8_BIT = 16
+
+
+def as_images(name: str, images: Any) -> tuple[list[Any], bool]:
+    """A list of images, and whether there was just one. None is decoded yet."""
+    if keras.ops.is_tensor(images):
+        images = keras.ops.convert_to_numpy(images)
+    if isinstance(images, np.ndarray) and images.dtype.kind in "biuf":
+        if images.ndim == 2 or (images.ndim == 3 and images.shape[2] in (1, 3, 4)):
+            return [images], True
+        if images.ndim == 3 and len(images) == 3:
+            raise InputError(
+                f"`{name}` has shape {images.shape}. For one image, put the channels last; for "
+                "three grey ones, pass a list."
+            )
+        return list(as_8_bit(images, f"`{name}`")), False  # One scale for the whole batch.
+    if isinstance(images, str | bytes | os.PathLike | Image.Image):
+        return [images], True
+    if isinstance(images, dict | set) or not hasattr(images, "__iter__"):
+        raise InputError(f"`{name}` must be an image or a list of images, not {images!r:.80}.")
+    return list(images), False
+
+
+def read_image(source: Any, name: str) -> Image.Image:
+    """The upright image as it looks on a white page, in mode "RGB" or "L".
+
+    Args:
+        source: A path, the bytes of a file, a Pillow image, or (height, width[, channels]).
+        name: What messages call it, unless it is a path.
+    """
+    if isinstance(source, np.ndarray) or keras.ops.is_tensor(source):
+        return _flattened(_from_array(keras.ops.convert_to_numpy(source), name), name)
+    if not isinstance(source, str | bytes | os.PathLike | Image.Image):
+        raise InputError(f"{name} must be a path, a Pillow image or an array: {source!r:.60}.")
+    name = str(source) if isinstance(source, str | os.PathLike) else name
+    try:
+        if isinstance(source, Image.Image):
+            return _flattened(ImageOps.exif_transpose(source), name)
+        with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source) as image:
+            return _flattened(ImageOps.exif_transpose(image), name)
+    except Image.DecompressionBombError:
+        raise InputError(
+            f"{name} has more than the limit of {2 * (Image.MAX_IMAGE_PIXELS or 0):,} pixels. "
+            "Scale it down, or raise PIL.Image.MAX_IMAGE_PIXELS."
+        ) from None
+    except Image.UnidentifiedImageError:
+        raise InputError(f"{name} is not an image that Pillow reads. Save it as PNG.") from None
+    except InputError:
+        raise
+    except (OSError, SyntaxError, ValueError, EOFError) as error:
+        problem = getattr(error, "strerror", None) or f"damaged or cut off ({first_line(error)})"
+        raise InputError(f"Cannot read the image {name}: {problem}.") from None
+
+
+def as_8_bit(values: np.ndarray, name: str) -> np.ndarray:
+    """uint8, from any array whose type and range show its scale."""
+    if values.dtype == np.uint8 or not values.size:
+        return values.astype(np.uint8, copy=False)
+    if values.dtype.kind not in "biuf":
+        raise InputError(f"{name} must hold numbers, not {values.dtype}.")
+    low, high, white = values.min(), values.max(), None
+    if values.dtype.kind == "u" and values.itemsize == 2:
+        white = 65535 if high > 255 or high == 0 else None
+    elif low >= 0 and high <= 1 and (values.dtype.kind in "bf" or high == 0):
+        white = 1
+    elif low >= 0 and 1 < high <= 255 and (high >= _CLEARLY_8_BIT or not (values % 1).any()):
+        white = 255
+    if white is None:
+        raise InputError(
+            f"The range of {name} is ambiguous: {values.dtype} from {low:.4g} to {high:.4g}. Pass "
+            "uint8, or floats from 0 to 1. Normalised pixels go to the model itself."
+        )
+    return np.rint(values.astype("float32") * np.float32(255 / white)).astype(np.uint8)
+
+
+def _from_array(values: np.ndarray, name: str) -> Image.Image:
+    if values.ndim == 3 and values.shape[2] == 1:
+        values = values[:, :, 0]
+    if not values.size or values.ndim < 2 or values.shape[2:] not in ((), (3,), (4,)):
+        raise InputError(f"{name} must be (height, width[, 1, 3 or 4]), not {values.shape}.")
+    return Image.fromarray(as_8_bit(values, name))
+
+
+def _flattened(image: Image.Image, name: str) -> Image.Image:
+    if not image.width or not image.height:
+        raise InputError(f"{name} has no pixels.")
+    if image.mode.startswith("I;16"):  # Pillow's own conversion would clip at 255.
+        return Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
+    if image.mode in ("I", "F"):
+        values = np.asarray(image)
+        is_16_bit = image.mode == "I" and values.min() >= 0 and 255 < values.max() <= 65535
+        return _from_array(values.astype(np.uint16) if is_16_bit else values, name)
+    if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
+        return _by_profile(image, profile, name)
+    mode = "L" if image.mode in ("1", "L", "LA", "La") else "RGB"
+    if image.has_transparency_data:
+        image = image.convert("LA") if image.mode == "La" else image
+        page = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(page, image.convert("RGBA"))
+    return image if image.mode == mode else image.convert(mode)
+
+
+def _by_profile(image: Image.Image, profile: bytes, name: str) -> Any:
+    """Inks mean nothing without their profile, unlike the values of an RGB image."""
+    try:
+        screen = ImageCms.createProfile("sRGB")
+        return ImageCms.profileToProfile(image, io.BytesIO(profile), screen, outputMode="RGB")
+    except ImageCms.PyCMSError as error:
+        raise InputError(
+            f"{name} has a damaged colour profile ({error}). Save it as RGB."
+        ) from None

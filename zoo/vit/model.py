@@ -1,0 +1,225 @@
+"""The Vision Transformer: patches, the shared encoder, and a linear head."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+import keras_attn as ka
+from zoo import metrics
+from zoo.activations import activation
+from zoo.data.batching import chunks, layout
+from zoo.data.images import as_images
+from zoo.data.labelled_images import LabelledImages
+from zoo.errors import InputError, positive_int, report
+from zoo.files import PathLike
+from zoo.labels import classification, label_indices
+from zoo.model import ZooModel
+from zoo.vit import export, preparation, recipe
+from zoo.vit.config import ViTConfig
+
+
+@keras.saving.register_keras_serializable(package="keras_attn.zoo")
+class ViT(ZooModel):
+    """An image classifier with its labels and preparation, made by `zoo.load` or `from_corpus`.
+
+    Called on prepared (batch, height, width, channels) pixels, of any size that the patches
+    divide, it returns (batch, labels) logits; without a head, (batch, tokens, dim).
+
+    An image for a task method is a path, a Pillow image or a (height, width[, channels]) array. A
+    list gives a list in the same order, and one image gives one result.
+
+    >>> model = zoo.ViT(zoo.ViTConfig.of_size("micro", labels=["cat", "dog"]))
+    >>> tuple(model(model.prepare([np.zeros((50, 70, 3), "uint8")])).shape)
+    (1, 2)
+    """
+
+    _CONFIG = ViTConfig
+    _CORPORA = (LabelledImages,)
+
+    def __init__(self, config: ViTConfig, **kwargs: Any) -> None:
+        super().__init__(config, **kwargs)
+        dtype, is_learned = self.dtype_policy, config.positions == "learned"
+        self.patches = ka.PatchEmbedding(
+            config.patch_size,
+            config.dim,
+            config.positions,
+            class_token=config.pooling == "token",
+            image_size=(config.table_size or config.image_size) if is_learned else None,
+            dropout=config.dropout,
+            dtype=dtype,
+            name="patches",
+        )
+        self.encoder = ka.Encoder(
+            config.num_layers,
+            attention=ka.MultiHeadAttention(config.num_heads, dropout=config.attention_dropout),
+            feed_forward=ka.FeedForward(config.ffn_dim, activation(config.activation)),
+            norm=keras.layers.LayerNormalization(epsilon=config.epsilon),
+            dropout=config.dropout,
+            stochastic_depth=config.stochastic_depth,
+            dtype=dtype,
+            name="encoder",
+        )
+        self.pooler = self.head = None
+        if config.pooler:
+            self.pooler = keras.layers.Dense(config.dim, "tanh", trainable=False, name="pooler")
+        if config.labels:
+            zeros = {"kernel_initializer": "zeros", "dtype": dtype}
+            self.head = keras.layers.Dense(len(config.labels), **zeros, name="output")
+        self.build()
+        if config.freeze:
+            self.patches.trainable = self.encoder.trainable = False
+        self._predict = ka.InferenceFunction(lambda x: self(self._sized(x)), [self])
+        self._embed = ka.InferenceFunction(lambda x: self._features(self._sized(x)), [self])
+
+    @classmethod
+    def from_corpus(cls, corpus: LabelledImages, size: str = "micro", **settings: Any) -> "ViT":
+        """An untrained classifier for the labels and channels of `corpus`.
+
+        Args:
+            corpus: The training images.
+            size: "micro", "tiny", "small", "base", "large" or "huge".
+            **settings: Any field of `ViTConfig`.
+        """
+        if not isinstance(corpus, LabelledImages) or len(corpus.labels) < 2:
+            raise InputError("`corpus` must be a `zoo.LabelledImages` with two or more classes.")
+        return cls(recipe.from_nothing(corpus, size, settings))
+
+    @property
+    def tasks(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([self.config.task, "embed"]))
+
+    @property
+    def labels(self) -> list[str]:
+        """The names of the head's outputs, in order."""
+        return list(self.config.labels)
+
+    def build(self, input_shape: Any = None) -> None:
+        if not self.patches.built:
+            self.patches.build((None, None, None, self.config.channels))
+            self.encoder.build((None, None, self.config.dim))
+            for layer in filter(None, (self.pooler, self.head)):
+                layer.build((None, self.config.dim))
+
+    def call(self, inputs: Any, training: bool | None = None) -> Any:
+        if not ops.is_tensor(inputs) or "float" not in keras.backend.standardize_dtype(
+            inputs.dtype
+        ):
+            raise InputError(_UNPREPARED)
+        if self.head is None:
+            return self.encoder(self.patches(inputs))
+        return ops.cast(self.head(self._features(inputs)), "float32")
+
+    def _sized(self, pixels: Any) -> Any:
+        """With the size known to the graph, positions are not resized at every call."""
+        return ops.reshape(pixels, (-1, *self.config.image_size, self.config.channels))
+
+    def _features(self, pixels: Any) -> Any:
+        hidden = self.encoder(self.patches(pixels))
+        return hidden[:, 0] if self.config.pooling == "token" else ops.mean(hidden, axis=1)
+
+    def prepare(self, images: Any, image_size: Any = None) -> np.ndarray:
+        """The model's input, always a batch: resized to `image_size` or its own, and normalised."""
+        config = self.config if image_size is None else self.config.resized(image_size)
+        pixels = preparation.fitted_batch(config, enumerate(as_images("images", images)[0]))
+        return np.asarray(preparation.normalised(config, pixels))
+
+    def read_image(self, image: Any) -> np.ndarray:
+        """One image as the model sees it, before normalising: uint8 (height, width, channels)."""
+        return preparation.fitted(self.config, image, "`image`")
+
+    def classify(self, images: Any, *, batch_size: int = 32) -> Any:
+        """A `Classification` for each image."""
+        if self.head is None:
+            raise InputError(f"{self._cannot('classify')} For a head, give `labels` to `zoo.load`.")
+        if not self.head.kernel.numpy().any():
+            report("The classify head is new and has not been trained, so its results are void.")
+        items, is_one = as_images("images", images)
+        rows = self._run(self._predict, items, batch_size)
+        results = [classification(row, self.config.labels, self.config.multi_label) for row in rows]
+        return results[0] if is_one else results
+
+    def embed(self, images: Any, *, batch_size: int = 32) -> np.ndarray:
+        """(images, dim) vectors: what the head reads, after the last norm."""
+        items, is_one = as_images("images", images)
+        vectors = np.array(self._run(self._embed, items, batch_size), "float32")
+        return vectors[0] if is_one else vectors.reshape(len(items), self.config.dim)
+
+    def attention_maps(self, image: Any) -> list[ka.AttentionMap]:
+        """Every layer's attention for one image; a patch is named by its row and column."""
+        if not as_images("image", image)[1]:
+            raise InputError("`attention_maps` takes one image.")
+        return ka.attention_maps(self, self.prepare(image))
+
+    def score(self, data: LabelledImages, *, batch_size: int = 32) -> dict[str, float]:
+        """Accuracy, macro F1 and Matthews's correlation."""
+        self._require_labelled(data)
+        indices = label_indices(self.config, data.labels, data.name)
+        rows = self._run(self._predict, (image for image, _ in data), batch_size, np.argmax)
+        return metrics.classification([indices[label] for label in data.targets], rows)
+
+    def batches(
+        self,
+        corpus: LabelledImages,
+        shuffle: bool = True,
+        batch_size: int | None = None,
+        augment: Callable[..., Any] | None = None,
+    ) -> Any:
+        """`corpus` as prepared (pixels, labels) batches: on TensorFlow, a `tf.data.Dataset`.
+
+        `augment` is one of Keras's augmentation layers, or a `keras.layers.Pipeline` of them. It
+        gets pixels from 0 to 255. `fit` on a corpus uses the config's `shift` and `flip`.
+        """
+        self._require_labelled(corpus)
+        arguments = layout(self, shuffle, batch_size)
+        return recipe.ImageBatches(self.config, corpus, augment, **arguments).for_fit()
+
+    def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
+        """As in Keras, on prepared pixels."""
+        self._is_corpus(x)
+        return super().predict(x, *args, **kwargs)
+
+    def save_pretrained(self, folder: PathLike) -> None:
+        """Writes a checkpoint folder that `transformers`, and `zoo.load`, read."""
+        export.write(self, folder)
+
+    def _run(
+        self, function: ka.InferenceFunction, images: Any, batch_size: int, keep: Any = np.array
+    ) -> Sequence[Any]:
+        results: list[Any] = []
+        for some in chunks(enumerate(images), positive_int("batch_size", batch_size)):
+            pixels = preparation.normalised(
+                self.config, preparation.fitted_batch(self.config, some)
+            )
+            padded = np.resize(pixels, (function.padded_size(len(some)), *pixels.shape[1:]))
+            found = function(padded)[: len(some)]
+            if np.isnan(found).any():
+                raise FloatingPointError("The output is not finite. Did the training diverge?")
+            results += map(keep, found)
+        return results
+
+    def _require_labelled(self, data: Any) -> None:
+        if self.head is None:
+            raise InputError("This model has no head. For one, give `labels` to `zoo.load`.")
+        if not isinstance(data, LabelledImages):
+            raise InputError(f"A ViT takes zoo.LabelledImages, not {type(data).__name__}.")
+
+    def _is_corpus(self, x: Any, y: Any = None) -> bool:
+        white = preparation.normalised(self.config, 255.0).max()
+        if isinstance(x, np.ndarray) and (x.dtype.kind != "f" or x[:64].max() > 8 * max(1, white)):
+            raise InputError(_UNPREPARED)
+        return super()._is_corpus(x, y)
+
+    def _training_batches(self, corpus: Any, shuffle: bool, batch_size: int | None) -> Any:
+        return self.batches(corpus, shuffle, batch_size, recipe.augmentation(self.config))
+
+    def _recipe(self) -> dict[str, Any]:
+        return recipe.compile_arguments(self.config)
+
+
+_UNPREPARED = (
+    "A ViT is called on the normalised floats that `prepare` makes. Raw images go to `classify` "
+    "or `embed`, or with their labels into `zoo.LabelledImages`."
+)
