@@ -55,6 +55,11 @@ def test_bare_quotes_in_tsv_never_join_lines(file):
     assert list(zoo.LabelledTexts.from_file(path, text_columns=1)) == rows
 
 
+def test_a_blank_text_is_reported(file):
+    with pytest.warns(zoo.DataWarning, match="blank text, first .*line 3"):
+        zoo.LabelledTexts.from_file(file("a.csv", "text1,text2,score\na,b,1\nTotal,,1\n"))
+
+
 def test_pairs_and_scores(file):
     data = zoo.LabelledTexts.from_file(file("a.csv", "a;b;3,5\nc;d;10\n"), text_columns=[1, 2])
     assert [text for text, _ in data] == [("a", "b"), ("c", "d")]
@@ -85,6 +90,7 @@ def test_bad_tables(file, content, columns, message):
 def test_multiple_choice(file):
     for path in (
         file("a.csv", "question,Option A,Option B,answer\nq,x,y,B\n"),
+        file("b.csv", "answer,Option B,Option A,question\nB,y,x,q\n"),
         file("a.jsonl", '{"context": "q", "choices": ["x", "y"], "label": 1}'),
     ):
         assert list(zoo.MultipleChoice.from_file(path)) == [("q", ("x", "y"), 1)]

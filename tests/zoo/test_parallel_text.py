@@ -167,3 +167,12 @@ def test_multi30k_is_fetched_checked_and_cached(tmp_path, monkeypatch):
             server.shutdown()
     cached = (tmp_path / "cache/keras_attn/multi30k").iterdir()
     assert {path.name for path in cached} == {"val.en.gz", "val.de.gz"}
+
+
+@pytest.mark.parametrize(
+    "content",
+    ['Report\t\nMade today\n\nSource\tTarget\n"a" b\tc\n', '"""a"" b"\t"c"\n'],
+)
+def test_a_title_and_quotes_around_every_cell(tmp_path, content):
+    (tmp_path / "a.tsv").write_text(content)
+    assert list(zoo.ParallelText.from_tsv(tmp_path / "a.tsv")) == [('"a" b', "c")]

@@ -6,6 +6,7 @@ import pytest
 
 import zoo
 from tests.checkpoints import TEXTS, assert_agrees, torch, transformers
+from tests.helpers import run_python
 
 pytestmark = [
     pytest.mark.one_backend,
@@ -23,6 +24,16 @@ def test_a_sentence_encoder_by_revision_and_offline():
         zoo.load(f"{MINI}-misspelt", offline=True)
     with pytest.raises(zoo.InputError, match="not a hub name"):
         zoo.load("no/such/folder")
+
+
+def test_loading_needs_neither_transformers_nor_pytorch():
+    printed = run_python(f"""
+import sys
+sys.modules["transformers"] = sys.modules["torch"] = None
+import zoo
+print(zoo.load("{MINI}").embed("a").shape)
+""")
+    assert printed == "(384,)\n"
 
 
 def test_a_tagger_with_only_a_plain_vocabulary():

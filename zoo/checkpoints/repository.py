@@ -42,10 +42,10 @@ class HubRepository(Repository):
     """One commit of a hub repository. Each file is fetched into the cache when it is needed."""
 
     def __init__(self, name: str, revision: str | None, offline: bool) -> None:
-        import huggingface_hub
+        from huggingface_hub import constants
 
         self.name, self._revision = name, revision
-        self._offline = offline or huggingface_hub.constants.HF_HUB_OFFLINE
+        self._offline = offline or constants.HF_HUB_OFFLINE
         super().__init__(self._fetch("config.json").parent, name)
         self._revision = self.folder.name  # The commit, in case the branch moves meanwhile.
         self._files = self._list_files()

@@ -14,8 +14,8 @@ from zoo.data.examples import (
     sorted_labels,
     text_of,
 )
-from zoo.data.tables import Column, Table
-from zoo.errors import InputError
+from zoo.data.tables import Column, Table, plain
+from zoo.errors import InputError, report
 
 Text = str | tuple[str, str]
 
@@ -57,9 +57,11 @@ class LabelledTexts(Examples[tuple[Text, str]]):
     def scores(self) -> list[float]:
         """Each example's label as a number."""
         scores = [as_number(label) for _, label in self]
-        for (_, label), score in zip(self, scores, strict=True):
+        for (text, label), score in zip(self, scores, strict=True):
             if score is None:
-                raise InputError(f"Regression needs numbers, but {self.name} has {label!r}.")
+                raise InputError(
+                    f"Regression needs numbers, but {self.name} has {label!r} for {text!r:.60}."
+                )
         return [score for score in scores if score is not None]
 
     @classmethod
@@ -84,11 +86,11 @@ class LabelledTexts(Examples[tuple[Text, str]]):
                 f"Give one or two `text_columns`, besides the label. {table.describe()}"
             )
         _refuse_unknown_header(table, label)
+        if blank := [n for n, cells in table.rows if any(not str(cells[i]).strip() for i in texts)]:
+            report(f"{len(blank):,} example(s) have a blank text, first {table.place(blank[0])}.")
         for _, cells in table.rows:
-            yield (
-                tuple(cells[i] for i in texts) if len(texts) == 2 else cells[texts[0]],
-                cells[label],
-            )
+            text = tuple(cells[i] for i in texts) if len(texts) == 2 else cells[texts[0]]
+            yield text, cells[label]
 
     @classmethod
     def _checked(cls, example: Any, place: str) -> tuple[Text, str]:
@@ -123,7 +125,9 @@ class MultipleChoice(Examples[tuple[str, tuple[str, ...], int]]):
         context = one_column(table, context_column, "context_column", _CONTEXTS)
         label = one_column(table, label_column, "label_column", _ANSWERS)
         columns = [table.find(column, "choice_columns") for column in as_columns(choice_columns)]
-        if not (columns := columns or table.guess(_CHOICES)):
+        # The answer B means the column "option B", wherever that stands.
+        by_name = sorted(table.guess(_CHOICES), key=lambda i: plain((table.header or [])[i]))
+        if not (columns := columns or by_name):
             raise InputError(f"Give the `choice_columns`. {table.describe()}")
         for _, cells in table.rows:
             choices = [cells[index] for index in columns]

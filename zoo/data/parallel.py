@@ -13,8 +13,11 @@ from zoo.files import PathLike
 Pair = tuple[str, str]
 
 _HEADERS = {("source", "target"), ("src", "tgt"), ("src", "trg")}
-# What a spreadsheet makes of a cell that has quotes in it. Any other quote is part of the text.
+# What a spreadsheet makes of a cell that has quotes in it. Any other quote is part of the text,
+# unless every cell is quoted.
 _QUOTED_CELL = re.compile(r'"[^"]*(?:""[^"]*)+"')
+_ANY_QUOTED_CELL = re.compile(r'"[^"]*(?:""[^"]*)*"')
+_ROWS_TO_LOOK_AT = 50
 
 
 class ParallelText:
@@ -131,10 +134,19 @@ def _tsv_pairs(
     path: PathLike, columns: Sequence[int | str] | None, encoding: str | None
 ) -> Iterator[Pair]:
     lines = enumerate(read_lines(path, encoding), start=1)
+    rows: Iterator[tuple[int, list[str]]]
     rows = ((number, line.split("\t")) for number, line in lines if line.strip())
-    first_number, first = next(rows, (0, []))
-    if not first:
+    start = list(itertools.islice(rows, _ROWS_TO_LOOK_AT))
+    if not start:
         raise InputError(f"{path} is empty.")
+    named = [{_name(c) for c in columns if isinstance(c, str)}] if columns else []
+    headers = [*filter(None, named), *map(set, _HEADERS)]
+    # What stands above a header is a title.
+    found = (i for i, (_, row) in enumerate(start) if any(h <= {*map(_name, row)} for h in headers))
+    (first_number, first), *rest = start[next(found, 0) :]
+    rows = itertools.chain(rest, rows)
+    all_quoted = all(_ANY_QUOTED_CELL.fullmatch(c) for _, row in rest or start for c in row)
+    quoted = _ANY_QUOTED_CELL if all_quoted else _QUOTED_CELL
     (source, target), is_header = _find_columns(f"{path}, line {first_number}", first, columns)
     for number, cells in itertools.chain([] if is_header else [(first_number, first)], rows):
         if len(cells) != len(first):
@@ -142,14 +154,14 @@ def _tsv_pairs(
                 f"{path}, line {number}: {len(cells)} columns, but line {first_number} has "
                 f"{len(first)}. Replace any tab or line break inside a text with a space."
             )
-        yield _unquoted(cells[source]), _unquoted(cells[target])
+        yield _unquoted(cells[source], quoted), _unquoted(cells[target], quoted)
 
 
 def _find_columns(
     place: str, first: list[str], columns: Sequence[int | str] | None
 ) -> tuple[list[int], bool]:
     """The indices of the source and the target, and whether the first row is a header."""
-    names = [cell.strip().strip('"').lower() for cell in first]
+    names = [_name(cell) for cell in first]
     header = next((header for header in _HEADERS if set(header) <= set(names)), None)
     if columns is None and header is None and len(first) != 2:
         raise InputError(
@@ -158,8 +170,8 @@ def _find_columns(
         )
     indices = []
     for column in columns or header or (1, 2):
-        if isinstance(column, str) and column.strip().lower() in names:
-            indices.append(names.index(column.strip().lower()))
+        if isinstance(column, str) and _name(column) in names:
+            indices.append(names.index(_name(column)))
         elif not isinstance(column, str) and 1 <= column <= len(first):
             indices.append(column - 1)
         else:
@@ -167,5 +179,9 @@ def _find_columns(
     return indices, header is not None or any(isinstance(c, str) for c in columns or ())
 
 
-def _unquoted(cell: str) -> str:
-    return cell[1:-1].replace('""', '"') if _QUOTED_CELL.fullmatch(cell) else cell
+def _name(cell: str) -> str:
+    return cell.strip().strip('"').lower()
+
+
+def _unquoted(cell: str, quoted: re.Pattern[str]) -> str:
+    return cell[1:-1].replace('""', '"') if quoted.fullmatch(cell) else cell
