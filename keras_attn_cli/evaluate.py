@@ -24,6 +24,7 @@ def evaluate(
     answer_column: Column = None,
     word_column: Column = None,
     tag_column: Column = None,
+    tag_names: examples.Names = None,
     source: options.Source = None,
     target: options.Target = None,
     tsv: options.Tsv = None,
@@ -54,6 +55,7 @@ def evaluate(
         answer_column=answer_column,
         word_column=word_column,
         tag_column=tag_column,
+        tag_names=tag_names,
     )
     files: dict[str, Any] = {"source": source, "target": target, "tsv": tsv}
     of_pairs: dict[str, Any] = {**files, "columns": columns, "languages": languages}

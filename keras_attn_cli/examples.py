@@ -13,6 +13,7 @@ _HELP = "By name, or by number from 1."
 Data = Annotated[Path | None, Option(help="CSV, TSV, JSON Lines, CoNLL or SQuAD; plain or gzip.")]
 Column = Annotated[str | None, Option(help=_HELP)]
 Columns = Annotated[str | None, Option(help=f"{_HELP} Commas go between several.")]
+Names = Annotated[str | None, Option(help="For tags that are numbers, as in O,B-PER,I-PER.")]
 
 # For each task: the zoo's class of examples, and the columns that it takes.
 _TEXTS = ("LabelledTexts", ("text_columns", "label_column"))
@@ -21,7 +22,7 @@ _READERS = {
     "regress": _TEXTS,
     "embed": _TEXTS,
     "choose": ("MultipleChoice", ("context_column", "choice_columns", "label_column")),
-    "tag": ("TaggedSentences", ("word_column", "tag_column")),
+    "tag": ("TaggedSentences", ("word_column", "tag_column", "tag_names")),
     "answer": ("Questions", ("question_column", "context_column", "answer_column")),
     "fill": ("Documents", ()),
 }
@@ -33,7 +34,7 @@ def column_options(task: str) -> list[inspect.Parameter]:
             name,
             inspect.Parameter.KEYWORD_ONLY,
             default=None,
-            annotation=Columns if name.endswith("s") else Column,
+            annotation={"names": Names, "columns": Columns, "column": Column}[name.split("_")[1]],
         )
         for name in _READERS[task][1]
     ]

@@ -56,6 +56,8 @@ def write_vocabulary(family, folder):
         tokenizer = tokenizers.BertWordPieceTokenizer()
         tokenizer.train_from_iterator(CORPUS, vocab_size=120, show_progress=False)
         tokenizer.save_model(str(folder))
+        with (folder / "vocab.txt").open("a") as file:
+            file.writelines(f"[unused{i}]\n" for i in range(300 - tokenizer.get_vocab_size()))
     elif family == "roberta":
         tokenizer, special = tokenizers.ByteLevelBPETokenizer(), "<s> <pad> </s> <unk> <mask>"
         tokenizer.train_from_iterator(CORPUS, 300, 1, False, special.split())

@@ -1,7 +1,7 @@
 """Label names: from a head's logits to a result, and from the data's labels to the head's."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -57,7 +57,10 @@ def wanted_head(stored: Any, task: str | None, labels: Any) -> tuple[str, tuple[
     task = task or (stored.task if labels is None or stored.labels else "classify")
     if labels is None:
         return task, stored.labels if task == stored.task else ()
-    if isinstance(labels, str) or (task == "classify" and len(labels) < 2):
+    if isinstance(labels, Mapping) and set(map(str, labels)) == set(map(str, range(len(labels)))):
+        labels = [labels[key] for key in sorted(labels, key=int)]  # As in id2label.
+    is_list = isinstance(labels, Collection) and not isinstance(labels, str | Mapping | Set)
+    if not is_list or (task == "classify" and len(labels) < 2):
         raise InputError(f"`labels` must be a list of two or more names, not {labels!r}.")
     return task, tuple(map(str, labels))
 

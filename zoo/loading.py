@@ -54,7 +54,7 @@ def load(
 
     repository = Repository(path) if is_local else HubRepository(str(name), revision, offline)
     stored = repository.json("config.json")
-    family = stored.get("model_type") if isinstance(stored, dict) else None
+    family = encoders.family_of(stored) if isinstance(stored, dict) else None
     supported = [*FAMILIES, *translators.ARCHITECTURES, "vit"]
     if family not in supported:
         raise InputError(f"{name} has model_type {family!r}; supported: {', '.join(supported)}.")

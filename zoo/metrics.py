@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from zoo.data.tagged import entities
+from zoo.data.tags import as_iob2, entities
 
 Scores = dict[str, float]
 
@@ -42,9 +42,8 @@ def tagging(expected: Sequence[Sequence[str]], found: Sequence[Sequence[str]]) -
         for side in (expected, found)
     )
     right = len(true & said)
-    same = [
-        a == b for pair in zip(expected, found, strict=True) for a, b in zip(*pair, strict=True)
-    ]
+    pairs = zip(map(as_iob2, expected), map(as_iob2, found), strict=True)
+    same = [a == b for pair in pairs for a, b in zip(*pair, strict=True)]
     return _percent(
         f1=2 * right / max(1, len(true) + len(said)),
         precision=right / max(1, len(said)),

@@ -99,6 +99,8 @@ class ZooModel(ka.TokenModel):
         if not self.compiled:
             raise InputError("Call `compile()` before `fit()`. It needs no arguments.")
         if self._is_corpus(x, y):
+            if kwargs.get("validation_split"):
+                raise InputError("For a corpus, pass the held-out part as `validation_data`.")
             x = self._training_batches(x, kwargs.get("shuffle", True), batch_size)
             kwargs["shuffle"], batch_size = False, None
         if self._is_corpus(validation := kwargs.get("validation_data")):
@@ -148,11 +150,17 @@ class ZooModel(ka.TokenModel):
 
     def get_config(self) -> dict[str, Any]:
         base = {"name": self.name, "trainable": self.trainable, "dtype": self.dtype_policy.name}
-        return {**base, "config": dataclasses.asdict(self.config)}
+        frozen = [index for index, weight in enumerate(self.weights) if not weight.trainable]
+        return {**base, "config": dataclasses.asdict(self.config), "frozen": frozen}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        return cls(**{**config, "config": cls._CONFIG(**config["config"])})
+        arguments = {**config, "config": cls._CONFIG(**config["config"])}
+        frozen = set(arguments.pop("frozen"))
+        model = cls(**arguments)
+        for index, weight in enumerate(model.weights):  # The optimizer's state is for the others.
+            weight.trainable = index not in frozen
+        return model
 
     def save_assets(self, dir_path: str) -> None:
         if self._tokenizer is not None:

@@ -183,6 +183,7 @@ def test_settings_come_from_the_checkpoint_unless_changed(tmp_path, classifier):
         ({"num_layers": 1}, "has 2 layers"),
         ({"num_layers": 3}, "has nothing for"),
         ({"max_length": 131}, "from 6 to 130"),
+        ({"labels": {"a", "b"}}, "must be a list"),
         ({"task": "tag"}, "`labels`"),
         ({"task": "translate"}, "one of 'embed'"),
         ({"revision": "main"}, "is a path"),
@@ -198,7 +199,8 @@ def test_a_new_head_keeps_the_backbone_through_every_format(tmp_path, family):
     original.save(tmp_path / "fill.keras")
     model = zoo.load(tmp_path / "fill.keras", "classify", ["no", "yes"])
     model.save(tmp_path / "model.keras")
-    model.save_pretrained(tmp_path / "out")
+    with pytest.warns(zoo.DataWarning, match="has not been trained"):
+        model.save_pretrained(tmp_path / "out")
     loaded = zoo.load(tmp_path / "model.keras")
     assert_close(loaded.embed(TEXTS), original.embed(TEXTS))
     compare(

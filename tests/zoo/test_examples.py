@@ -6,6 +6,7 @@ import random
 import pytest
 
 import zoo
+from zoo.data.tags import entities
 
 pytestmark = pytest.mark.one_backend
 
@@ -80,6 +81,9 @@ def test_pairs_and_scores(file):
         ('{"text": "a", "label": 1}\n{"text": "b", "lab', {}, "line 2: not valid JSON"),
         ('{"text": null, "label": 1}', {}, "line 1: expected a text"),
         ("text,label\n", {}, "no rows"),
+        ("index,sentence\n0,a\n1,b\n", {}, "give `label_column`"),
+        ("text,label\na,x\n", {"text_column": 1}, "There are text_columns"),
+        ('{"text": "ok \\ud83d", "label": 1}', {}, "line 1: .* half of an emoji"),
     ],
 )
 def test_bad_tables(file, content, columns, message):
@@ -104,6 +108,8 @@ def test_multiple_choice(file):
         "#go\tO\nAda\tB-PER\nByron\tI-PER\n\t\nRome\tB-LOC\nOslo\tB-LOC",
         "-DOCSTART- -X- O\n\n#go B-NP O\nAda B-NP I-PER\nByron I-NP I-PER\n\n"
         "Rome O I-LOC\nOslo O B-LOC\n",
+        "O\t#go\nB-PER\tAda\nI-PER\tByron\n\nB-LOC\tRome\nB-LOC\tOslo",
+        "Tag\tWord\nO\t#go\nI-PER\tAda\nI-PER\tByron\n\nB-LOC\tRome\nB-LOC\tOslo",
         "# id = 1\n1\t#go\tO\t-\n2\tAda\tB-PER\tx\n3\tByron\tE-PER\tx\n\n"
         "# text = a b\n1\tRome\tS-LOC\t-\n2\tOslo\tS-LOC\t-\n",
     ],
@@ -115,6 +121,37 @@ def test_conll(file, content):
     ]
     with pytest.raises(zoo.InputError, match="line 2: 1 column"):
         zoo.TaggedSentences.from_file(file("a.conll", "a\tO\nb\n"))
+
+
+def test_tags_in_tables(file):
+    expected = [((",", "Ada"), ("O", "B-X")), (("ran",), ("O",))]
+    path = file("a.csv", 'Sentence #,Word,POS,Tag\n1,",",P,O\n,Ada,N,B-X\n2,ran,V,O\n')
+    assert list(zoo.TaggedSentences.from_file(path)) == expected
+    path = file("a.jsonl", '{"tokens": [",", "Ada"], "ner_tags": [0, 1]}')
+    assert list(zoo.TaggedSentences.from_file(path, tag_names=["O", "B-X"])) == expected[:1]
+    for path, message in [
+        (file("a.jsonl", '{"tokens": ["a"], "ner_tags": [0]}'), "Give `tag_names`"),
+        (file("b.txt", "a B-NP B-X\nb B-VP 0\nc O O\n"), "line 2: '0' is not an IOB tag"),
+        (file("c.txt", "1 a B-X O\n2 b O B-Y\n"), "give `tag_column`"),
+    ]:
+        with pytest.raises(zoo.InputError, match=message):
+            zoo.TaggedSentences.from_file(path)
+
+
+@pytest.mark.parametrize("form", ["{}", "{}_X", "X-{}"])
+def test_other_spellings_of_tags(form):
+    found = entities([mark if mark == "O" else form.format(mark) for mark in "BIIOBB"])
+    assert [entity[1:] for entity in found] == [(0, 3), (4, 5), (5, 6)]
+
+
+def test_a_first_row_that_only_looks_like_a_header(file):
+    path = file("a.tsv", "comment\tnice\nquestion\twhy\ncomment\tbad\n")
+    assert len(zoo.LabelledTexts.from_file(path, text_columns=2)) == 3
+
+
+def test_answers_in_a_table(file):
+    path = file("a.csv", "question,context,answer,answer_start\nq,a b a,a,4\nq,2012 12,12,\n")
+    assert [found for *_, found in zoo.Questions.from_file(path)] == [(("a", 4),), (("12", 5),)]
 
 
 def test_questions(file):

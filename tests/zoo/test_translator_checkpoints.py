@@ -23,8 +23,9 @@ def make(kind, folder):
             model.lm_head.weight = torch.nn.Parameter(torch.randn(180, 12))
         return checkpoints.save(model, folder)
     pad = len(transformers.MarianTokenizer.from_pretrained(folder)) - 1
+    (folder / "added_tokens.json").write_text(f'{{"<extra_id_1>": {pad + 1}}}')
     config = transformers.MarianConfig(
-        **dict(vocab_size=pad + 1, d_model=12, encoder_layers=2, decoder_layers=1),
+        **dict(vocab_size=pad + 2, d_model=12, encoder_layers=2, decoder_layers=1),
         **dict(encoder_attention_heads=3, decoder_attention_heads=2),
         **dict(encoder_ffn_dim=20, decoder_ffn_dim=16, activation_function="swish"),
         **dict(pad_token_id=pad, decoder_start_token_id=pad, eos_token_id=0),

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from zoo.bert.model import Bert
 
 # The sizes with which SQuAD models are commonly trained.
-_WINDOW, _OVERLAP = 384, 128
+_WINDOW, _OVERLAP, MAX_TOKENS = 384, 128, 30
 
 _Windows = list[tuple[range, Framed]]
 
@@ -78,7 +78,7 @@ def answer(
 
 def score(model: "Bert", data: Questions, batch_size: int) -> metrics.Scores:
     questions, contexts, answers = zip(*data, strict=True)
-    found = model.answer(questions, contexts, batch_size=batch_size, allow_empty=not all(answers))
+    found = answer(model, questions, contexts, batch_size, MAX_TOKENS, not all(answers))
     expected = [[text for text, _ in some] for some in answers]
     return metrics.answering(expected, [one.text for one in found])
 

@@ -14,24 +14,57 @@ from zoo.checkpoints.tokenizers import read_tokenizer
 from zoo.errors import InputError
 from zoo.labels import stored_labels, wanted_head
 
+_BACKBONE = ("embeddings.", "encoder.", "transformer.", "pooler.")
+
 
 def load(
     repository: Repository, task: str | None, labels: Sequence[str] | None, changes: dict[str, Any]
 ) -> Bert:
     settings = repository.json("config.json")
-    stem, prefix = FAMILIES[settings["model_type"]]
+    stem, prefix = FAMILIES[family := family_of(settings)]
+    has_other_head = task is not None and not _serves(settings, stem, task)
+    settings = {
+        **settings,
+        "model_type": family,
+        **({"architectures": None} if has_other_head else {}),
+    }
     stored = _stored_config(settings, stem)
     tokenizer = read_tokenizer(repository, f"{stem}Tokenizer")
     limits = (tokenizer.settings if tokenizer else {}).get
     limit = limits("model_max_length") or limits("max_len") or stored.max_length
     stored = stored.replace(max_length=int(min(limit, stored.max_length)))
-    stored = _with_sentence_settings(stored, repository)
+    stored = _with_sentence_settings(stored, repository, is_embedder=task in (None, "embed"))
     _wanted(stored, task, labels, changes)  # A wrong argument shows before the weights are fetched.
 
     tensors = {name.removeprefix(prefix): read for name, read in read_tensors(repository).items()}
+    backbone = {name: tensors[name] for name in tensors if name.startswith(_BACKBONE)}
+    # sentence-transformers keeps the config of the model whose head it has taken off.
+    if backbone == tensors and (stored.task == "fill" or repository.has("modules.json")):
+        stored = stored.replace(task="embed", labels=())
+    tensors = backbone if has_other_head else tensors
     stored = _tidy(tensors, stored)
+    if stored.task == "fill":
+        table.require_settings(settings, tie_word_embeddings=True)
     table.check_names(names.rows(stored), tensors)
     return _build(stored, tensors, tokenizer, _wanted(stored, task, labels, changes))
+
+
+def family_of(settings: dict[str, Any]) -> Any:
+    """The first checkpoints have no model_type."""
+    if "model_type" in settings:
+        return settings["model_type"]
+    architecture = (settings.get("architectures") or [""])[0]
+    named = (family for family, (stem, _) in FAMILIES.items() if architecture.startswith(stem))
+    return next(
+        named, "bert" if not architecture and settings.get("type_vocab_size") == 2 else None
+    )
+
+
+def _serves(settings: dict[str, Any], stem: str, task: str) -> bool:
+    """Whether the checkpoint's head may be of use for the task."""
+    architecture = (settings.get("architectures") or [None])[0]
+    own = (None, stem + names.HEADS.get(task, ""))
+    return architecture in own or (task, architecture) == ("fill", "BertForPreTraining")
 
 
 def rebuild(
@@ -64,7 +97,8 @@ def _wanted(
     stored: BertConfig, task: str | None, labels: Sequence[str] | None, changes: dict[str, Any]
 ) -> BertConfig:
     task, labels = wanted_head(stored, task, labels)
-    if (task, labels) == (stored.task, stored.labels):
+    is_one_score = (task, stored.task, len(stored.labels), labels) == ("regress", "classify", 1, ())
+    if is_one_score or (task, labels) == (stored.task, stored.labels):
         return stored.replace(**changes)
     head = {
         "task": task,
@@ -85,14 +119,16 @@ def _stored_config(settings: dict[str, Any], stem: str) -> BertConfig:
         position_embedding_type="absolute",
         is_decoder=False,
         add_cross_attention=False,
-        tie_word_embeddings=True,
     )
     family = settings["model_type"]
     tasks = {stem + suffix: task for task, suffix in reversed(names.HEADS.items())}
     architecture = (settings.get("architectures") or [f"{stem}Model"])[0]
     task = {**tasks, "BertForPreTraining": "fill"}.get(architecture)
     if task is None:
-        raise InputError(f"{architecture} is not supported; these are: {', '.join(sorted(tasks))}.")
+        raise InputError(
+            f"{architecture} is not supported; these are: {', '.join(sorted(tasks))}. To leave its "
+            'head out, give a `task`, such as "embed".'
+        )
 
     values: dict[str, Any] = {"family": family, "pad_id": int(family.endswith("roberta"))}
     if family == "distilbert":
@@ -134,7 +170,9 @@ def _tidy(tensors: Tensors, config: BertConfig) -> BertConfig:
     return config.replace(pooler=pooler, next_sentence=next_sentence)
 
 
-def _with_sentence_settings(config: BertConfig, repository: Repository) -> BertConfig:
+def _with_sentence_settings(
+    config: BertConfig, repository: Repository, is_embedder: bool
+) -> BertConfig:
     """Applies what sentence-transformers puts around an encoder."""
     changes: dict[str, Any] = {}
     for module in repository.json("modules.json", []):
@@ -143,7 +181,7 @@ def _with_sentence_settings(config: BertConfig, repository: Repository) -> BertC
             changes["pooling"] = _pooling(repository.json(f"{module['path']}/config.json"))
         elif kind == "Normalize":
             changes["normalize"] = True
-        elif kind != "Transformer":
+        elif kind != "Transformer" and is_embedder:
             raise InputError(f"The sentence-transformers module {kind} is not supported.")
     if not changes:
         return config
@@ -153,7 +191,7 @@ def _with_sentence_settings(config: BertConfig, repository: Repository) -> BertC
     usable = config.num_positions - config.first_position
     length = min(reading.get("max_seq_length") or config.max_length, usable)
     return config.replace(
-        **changes, max_length=length, lowercase=bool(reading.get("do_lower_case"))
+        **changes, strip=True, max_length=length, lowercase=bool(reading.get("do_lower_case"))
     )
 
 

@@ -29,7 +29,7 @@ class BertConfig(Config):
         pooler: The dense layer on the first token.
         next_sentence: A "fill" head also has the next-sentence classifier.
         new_head: The head was made for this model, and did not come from a checkpoint.
-        pooling, normalize, lowercase: How `embed` makes one vector of a text.
+        pooling, normalize, lowercase, strip: How `embed` makes one vector of a text.
         batch_size, batch_tokens: The most rows, and the most rows times length, in a batch.
 
     >>> zoo.BertConfig.of_size("tiny", task="classify", labels=["no", "yes"]).labels
@@ -70,6 +70,7 @@ class BertConfig(Config):
     pooling: Literal["mean", "cls", "max", "mean_sqrt_len"] = "mean"
     normalize: bool = False
     lowercase: bool = False
+    strip: bool = False
 
     learning_rate: float = 5e-5
     warmup_steps: int = 100

@@ -43,7 +43,7 @@ def _settings(config: BertConfig) -> dict[str, Any]:
 
 def _sentence_files(config: BertConfig) -> dict[str, Any]:
     """The files of sentence-transformers, where pooling is more than a plain mean."""
-    if (config.pooling, config.normalize, config.lowercase) == ("mean", False, False):
+    if config.pooling == "mean" and not (config.normalize or config.lowercase or config.strip):
         return {}
     modules = [("Transformer", ""), ("Pooling", "1_Pooling"), ("Normalize", "2_Normalize")]
     flags = {flag: mode == config.pooling for mode, flag in names.POOLING_MODES.items()}

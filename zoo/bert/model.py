@@ -126,8 +126,12 @@ class Bert(ZooModel):
             raise InputError('"masked_positions" is for a fill head.')
         if self.head is None:
             return hidden
+        if task in ("tag", "answer"):
+            return self.head(hidden)
         if task != "fill":
-            return self.head(backbone.pooler(hidden[:, 0]) if self.config.uses_pooler else hidden)
+            drops_twice = self.config.is_roberta and task != "choose"
+            first = self.head.dropout(hidden[:, 0]) if drops_twice else hidden[:, 0]
+            return self.head(backbone.pooler(first))
         if positions is None:
             return self.head(hidden, tokens=backbone.tokens)
         batch, length, dim = ops.shape(hidden)
@@ -199,7 +203,7 @@ class Bert(ZooModel):
         contexts: str | Iterable[str],
         *,
         batch_size: int = 32,
-        max_tokens: int = 30,
+        max_tokens: int = answering.MAX_TOKENS,
         allow_empty: bool = False,
     ) -> Any:
         """The `Span` of its context that answers each question. A context may have any length.
@@ -244,7 +248,9 @@ class Bert(ZooModel):
 
     def score(self, data: Any, *, batch_size: int = 32) -> dict[str, float]:
         """The standard scores of the model's task, on the kind of data that `fit` takes."""
-        return recipe.training_for(self.config, data).score(self, data, batch_size)
+        training = recipe.training_for(self.config, data)
+        self._require(self.config.task)
+        return training.score(self, data, batch_size)
 
     def batches(self, corpus: Any, shuffle: bool = True, batch_size: int | None = None) -> Any:
         """`corpus` as sorted (inputs, targets) batches: on TensorFlow, a `tf.data.Dataset`."""
@@ -255,6 +261,7 @@ class Bert(ZooModel):
 
     def save_pretrained(self, folder: PathLike) -> None:
         """Writes a checkpoint folder that `transformers`, and `zoo.load`, read."""
+        self._require(self.config.task)
         export.write(self, folder)
 
     def _require(self, task: str) -> None:

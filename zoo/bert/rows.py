@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def cut_to_fit(model: "Bert", texts: Sequence[Text]) -> list[Framed]:
-    """One row for each text or pair. What is too long is cut at its end, and reported."""
+    """One row for each text or pair. What is too long is cut, and reported."""
     tokenizer, limit = model.tokenizer, model.config.max_length
     groups = [(text,) if isinstance(text, str) else text for text in texts]
     tokens = iter(tokenizer.tokenize([part for group in groups for part in group]))
@@ -27,7 +27,8 @@ def cut_to_fit(model: "Bert", texts: Sequence[Text]) -> list[Framed]:
         room = limit - tokenizer.frame_size(len(group))
         if sum(map(len, parts)) > room:
             cut.append(group[0])
-            parts = _shortened(parts, room)
+            way = -1 if tokenizer.settings.get("truncation_side") == "left" else 1
+            parts = [part[::way] for part in _shortened([part[::way] for part in parts], room)]
         rows.append(tokenizer.frame(*parts))
     if cut:
         report(

@@ -41,7 +41,8 @@ def choose(
 
 
 def embed(model: "Bert", texts: Sequence[str], batch_size: int) -> np.ndarray:
-    texts = [text.strip().lower() if model.config.lowercase else text for text in texts]
+    texts = [text.strip() if model.config.strip else text for text in texts]
+    texts = [text.lower() if model.config.lowercase else text for text in texts]
     vectors = rows.run(model, model._embed, rows.cut_to_fit(model, texts), batch_size)
     return np.array(vectors, "float32").reshape(len(texts), model.config.dim)
 

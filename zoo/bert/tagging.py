@@ -1,8 +1,9 @@
 """Tagging: a word has the label of its first token. Long texts are read in windows."""
 
 import bisect
+import contextlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +15,9 @@ from zoo.bert.words import word_starts
 from zoo.data.batching import EMPTY, Example
 from zoo.data.splitting import windows
 from zoo.data.subwords import Framed, Tokens
-from zoo.data.tagged import TaggedSentences, entities
+from zoo.data.tagged import TaggedSentences
+from zoo.data.tags import entities, inside
+from zoo.errors import InputError, report
 from zoo.labels import label_indices, softmax
 
 if TYPE_CHECKING:
@@ -56,31 +59,47 @@ def tag_words(
 
 
 def score(model: "Bert", data: TaggedSentences, batch_size: int) -> metrics.Scores:
-    sentences, expected = zip(*data, strict=True)
-    return metrics.tagging(expected, tag_words(model, sentences, batch_size))
+    known, names = model.config.labels, {}
+    used = list(dict.fromkeys(tag for _, tags in data for tag in tags))
+    for tag in used:
+        with contextlib.suppress(InputError):
+            names[tag] = known[_indices(model, [tag], data.name)[tag]]
+    unknown = [tag for tag in used if tag not in names and tag != "O"]
+    if unknown and not names.keys() - {"O"}:
+        raise InputError(f"{data.name} has the tags {unknown[:4]}, but the model {known!r:.200}.")
+    if unknown:
+        report(
+            f"The model cannot give the tags {unknown[:4]} of {data.name}; they count as missed."
+        )
+    expected = [[names.get(tag, tag) for tag in tags] for _, tags in data]
+    return metrics.tagging(expected, tag_words(model, [words for words, _ in data], batch_size))
+
+
+def _indices(model: "Bert", tags: Iterable[str], name: str) -> dict[str, int]:
+    """A head that was trained on IOB1 may have no B- tag for a type."""
+    known = {label.casefold() for label in model.config.labels}
+    spelled = {
+        tag: inside(tag) if tag.casefold() not in known and inside(tag).casefold() in known else tag
+        for tag in dict.fromkeys(tags)
+    }
+    indices = label_indices(model.config, spelled.values(), name)
+    return {tag: indices[spelling] for tag, spelling in spelled.items()}
 
 
 def batches(model: "Bert", data: TaggedSentences, layout: dict[str, Any]) -> Any:
-    known = model.config.labels
-
-    def spelled(tag: str) -> str:
-        """A head that was trained on IOB1 may have no B- tag for a type."""
-        inside = "I-" + tag.removeprefix("B-")
-        return inside if tag not in known and inside in known else tag
-
-    used = (spelled(tag) for _, tags in data for tag in tags)
-    indices = label_indices(model.config, used, data.name)
+    indices = _indices(model, (tag for _, tags in data for tag in tags), data.name)
+    outputs = {label: index for index, label in enumerate(model.config.labels)}
 
     def examples() -> Iterator[Example]:
         tokenized = model.tokenizer.tokenize([" ".join(words) for words, _ in data])
         for (words, tags), tokens in zip(data, tokenized, strict=True):
             owners, starts, labels = _owners(tokens, words), set(word_starts(tokens)), []
             for index, word in enumerate(owners):
-                own = indices[spelled(tags[word])]
+                own = indices[tags[word]]
                 if index == 0 or owners[index - 1] != word:
                     labels.append(own)
                 elif index in starts:  # In raw text, the "paul" of "@paul" is a word of its own.
-                    labels.append(indices.get("I-" + tags[word].removeprefix("B-"), own))
+                    labels.append(outputs.get(inside(model.config.labels[own]), own))
                 else:
                     labels.append(EMPTY)
             for part, row in _windows(model, tokens):

@@ -51,29 +51,36 @@ class HubRepository(Repository):
         self._files = self._list_files()
 
     def has(self, file: str) -> bool:
-        return file in self._files or super().has(file)
-
-    def _list_files(self) -> list[str]:
-        """The list is kept, so that offline a file that is not cached differs from none at all."""
+        if self._files is not None or super().has(file):
+            return file in (self._files or ()) or super().has(file)
         import huggingface_hub
 
+        return bool(huggingface_hub.file_exists(self.name, file, revision=self._revision))
+
+    def _list_files(self) -> list[str] | None:
+        """The list is kept, so that offline a file that is not cached differs from none at all."""
+        import huggingface_hub
+        from huggingface_hub import errors
+
         listing = self.folder.parent.parent / "keras_attn" / f"{self._revision}.json"
-        try:
+        with contextlib.suppress(OSError, ValueError):
             return list(json.loads(listing.read_bytes()))
-        except (OSError, ValueError):
-            pass
-        files = None
-        if not self._offline:
-            with contextlib.suppress(Exception):  # The hub's client has many kinds of failure.
-                files = huggingface_hub.list_repo_files(self.name, revision=self._revision)
-                listing.parent.mkdir(exist_ok=True)
-                listing.write_text(json.dumps(files))
-        if files is None:
+        try:
+            if self._offline:
+                raise ConnectionError
+            files = list(huggingface_hub.list_repo_files(self.name, revision=self._revision))
+        except errors.HfHubHTTPError:  # A mirror may serve files but no lists.
+            return None
+        except Exception:  # The hub's client has many kinds of failure.
             report(
                 f"Without the hub, the cached files of {self.name} are taken to be all of it. "
                 "Load it once with a network to be sure."
             )
-        return files or []
+            return []
+        with contextlib.suppress(OSError):  # The cache may be read-only.
+            listing.parent.mkdir(exist_ok=True)
+            listing.write_text(json.dumps(files))
+        return files
 
     def _fetch(self, file: str) -> Path:
         import huggingface_hub

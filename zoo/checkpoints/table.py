@@ -104,5 +104,10 @@ def require_settings(settings: Mapping[str, Any], **supported: Any) -> None:
 def _find(model: keras.Model, path: str) -> Any:
     found = model
     for name in path.split("."):
-        found = found[int(name)] if name.isdigit() else getattr(found, name)
+        try:
+            found = found[int(name)] if name.isdigit() else getattr(found, name)
+        except (IndexError, AttributeError):
+            found = None
+        if found is None:
+            raise InputError(f"With these settings, the checkpoint's {path} has no place.")
     return found

@@ -9,7 +9,7 @@ from tokenizers import pre_tokenizers as splitters
 
 from zoo.checkpoints.repository import Repository
 from zoo.data.subwords import BERT_TOKENS, Subwords, wordpiece
-from zoo.errors import InputError, first_line
+from zoo.errors import InputError, first_line, report
 
 _ROBERTA_TOKENS = {
     "cls_token": "<s>",
@@ -41,13 +41,14 @@ def read_tokenizer(repository: Repository, default_class: str) -> Subwords | Non
             return None
         problem = f"has neither tokenizer.json nor {vocabulary}" if special else "is not supported"
         raise InputError(f"The tokenizer of {repository.name}, {named}, {problem}.")
+    listed = _listed_tokens(settings, special)
     for name in (*special, "mask_token"):
         token = settings.get(name) or special.get(name)
         settings[name] = token["content"] if isinstance(token, dict) else token
     settings["tokenizer_class"] = kind if special else "PreTrainedTokenizerFast"
     try:
         tokenizer = _assemble(repository, kind, settings)
-        _add_tokens(tokenizer, repository, settings, special)
+        _add_tokens(tokenizer, repository, settings, listed)
     except InputError:
         raise
     except Exception as error:  # `tokenizers` raises the base class.
@@ -68,6 +69,9 @@ def _assemble(repository: Repository, kind: str, settings: dict[str, Any]) -> To
             lines = repository.path("vocab.txt").read_bytes().decode().removesuffix("\n")
             pieces = {piece.rstrip(): index for index, piece in enumerate(lines.split("\n"))}
             stored = Tokenizer(models.WordPiece(pieces, unk_token=settings["unk_token"]))
+            count = len({*pieces.values(), *added_tokens(repository, settings)})
+            size = repository.json("config.json").get("vocab_size", count)
+            _require_whole(repository, "vocab.txt", count, size)
         return wordpiece(stored, settings) if isinstance(stored.model, models.WordPiece) else stored
     if kind == "RobertaTokenizer":
         return _byte_pairs(stored, repository, settings)
@@ -79,6 +83,9 @@ def _assemble(repository: Repository, kind: str, settings: dict[str, Any]) -> To
 def _byte_pairs(stored: Any, repository: Repository, settings: dict[str, Any]) -> Tokenizer:
     files = (str(repository.path(file)) for file in ("vocab.json", "merges.txt"))
     tokenizer: Any = stored or Tokenizer(models.BPE.from_file(*files))
+    if stored is None:
+        merges = repository.path("merges.txt").read_bytes().count(b"\n")
+        _require_whole(repository, "merges.txt", merges, tokenizer.get_vocab_size() - 256)
     space = bool(settings.get("add_prefix_space"))
     tokenizer.pre_tokenizer = splitters.ByteLevel(add_prefix_space=space)
     tokenizer.decoder = decoders.ByteLevel()
@@ -132,22 +139,48 @@ def _from_sentencepiece(repository: Repository, kind: str, settings: dict[str, A
     return tokenizer
 
 
+def _listed_tokens(settings: dict[str, Any], special: dict[str, str]) -> list[Any]:
+    """The special tokens, each a string or a dict with its rules for spaces."""
+    more = settings.get("extra_special_tokens") or settings.get("additional_special_tokens") or []
+    named = (settings.get(name) or special[name] for name in special)
+    return [*named, *(more.values() if isinstance(more, dict) else more)]
+
+
+def added_tokens(repository: Repository, settings: dict[str, Any]) -> dict[int, dict[str, Any]]:
+    """The tokens that have been given an id outside the vocabulary file."""
+    plain = repository.json("added_tokens.json", {}) or {}
+    described = settings.get("added_tokens_decoder", {})
+    added = {index: {"content": content} for content, index in plain.items()}
+    return added | {int(index): token for index, token in described.items()}
+
+
 def _add_tokens(
-    tokenizer: Tokenizer, repository: Repository, settings: dict[str, Any], special: dict[str, str]
+    tokenizer: Tokenizer, repository: Repository, settings: dict[str, Any], listed: list[Any]
 ) -> None:
     """Tokens that are matched in the text before it is split, such as [MASK]."""
-    added = {
-        index: {"content": content}
-        for content, index in (repository.json("added_tokens.json", {}) or {}).items()
-    }
-    added |= {
-        int(index): token for index, token in settings.get("added_tokens_decoder", {}).items()
-    }
     known = tokenizer.get_added_tokens_decoder()
-    for index, token in sorted(added.items()):
+    for index, token in sorted(added_tokens(repository, settings).items()):
         if index not in known:
-            tokenizer.add_tokens([AddedToken(**token)])
+            tokenizer.add_tokens([_added_token(token)])
         if tokenizer.token_to_id(token["content"]) != index:
             raise InputError(f"The added token {token['content']!r} cannot have its id {index}.")
     contents = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
-    tokenizer.add_special_tokens([settings[n] for n in special if settings[n] not in contents])
+    tokens = map(_added_token, listed)
+    tokenizer.add_special_tokens([token for token in tokens if token.content not in contents])
+
+
+def _added_token(token: Any) -> AddedToken:
+    if isinstance(token, str):
+        return AddedToken(token, special=True)
+    return AddedToken(**{name: token[name] for name in token if name != "__type"})
+
+
+def _require_whole(repository: Repository, file: str, found: int, expected: int) -> None:
+    """A plain list shows no sign of being cut off, except that it is short."""
+    if expected - found > max(1000, expected // 10):
+        raise InputError(
+            f"{file} of {repository.name} is cut off: {found:,} of {expected:,} lines."
+        )
+    is_rounded_up = expected % 8 == 0 and expected - found < 128
+    if expected - found > 16 and not is_rounded_up:
+        report(f"{file} of {repository.name} has {found:,} of {expected:,} lines. Is it cut off?")

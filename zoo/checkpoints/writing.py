@@ -19,7 +19,7 @@ def write_checkpoint(folder: PathLike, files: Mapping[str, Any], tensors: Tensor
     """A file's content is bytes, or else is written as JSON."""
     for name in _OPTIONAL:
         if name not in files and Path(folder, name).exists():
-            raise InputError(f"{folder} holds another checkpoint's {name}. Choose a new folder.")
+            raise InputError(f"{folder} has a {name} that would not fit. Choose a new folder.")
     weights = safetensors.numpy.save({name: tensors[name]() for name in tensors}, {"format": "pt"})
     # The weights go first: if the disk is full, the previous checkpoint stays whole.
     for name, content in {"model.safetensors": weights, **files}.items():

@@ -1,5 +1,7 @@
 """What all sets of fine-tuning examples share: where they come from, and checks of cells."""
 
+import inspect
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
@@ -9,6 +11,8 @@ from zoo.errors import InputError
 from zoo.files import PathLike
 
 T = TypeVar("T")
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Examples(Generic[T]):
@@ -48,6 +52,9 @@ class Examples(Generic[T]):
 
     @classmethod
     def _from_table(cls, table: Table, **columns: Any) -> Self:
+        offered = list(inspect.signature(cls._pick).parameters)[1:]
+        if unknown := sorted(columns.keys() - set(offered)):
+            raise InputError(f"There is no option `{unknown[0]}`. There are {', '.join(offered)}.")
         rows = zip(table.rows, cls._pick(table, **columns), strict=True)
         return cls([cls._checked(row, table.place(n)) for (n, _), row in rows], table.name)
 
@@ -83,6 +90,8 @@ def parts(example: Any, place: str, names: Sequence[str]) -> Sequence[Any]:
 def text_of(value: Any, place: str) -> str:
     if not isinstance(value, str):
         raise InputError(f"{place}: expected a text, not {value!r:.60}.")
+    if _SURROGATE.search(value):
+        raise InputError(f"{place}: {value!r:.60} has half of an emoji's code. Remove or mend it.")
     return str(value)
 
 

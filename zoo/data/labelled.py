@@ -27,8 +27,16 @@ _PAIRS = (
     ("question1", "question2"),
     ("premise", "hypothesis"),
     ("question", "sentence"),
+    ("text", "textpair"),
+    ("text", "text2"),
+    ("sentence", "sentence2"),
+    ("sentencea", "sentenceb"),
+    ("query", "document"),
+    ("query", "text"),
+    ("question", "text"),
 )
 _LABELS = {"label", "labels", "class", "category", "sentiment", "target", "score", "rating"}
+_COUNTERS = {"", "id", "idx", "index", "no", "row", "unnamed0"}
 _CONTEXTS = {"context", "question", "prompt", "startphrase", "ctx"}
 _CHOICES = {"choices", "endings", "options"} | {
     f"{stem}{mark}" for stem in ("choice", "ending", "option") for mark in "0123456789abcde"
@@ -76,8 +84,9 @@ class LabelledTexts(Examples[tuple[Text, str]]):
         texts = texts or next((pair for pair in pairs if len(pair) == 2), [])
         if not texts and len(table.guess(_TEXTS)) == 1:
             texts = table.guess(_TEXTS)
-        if label_column is None and table.width == len(texts) + 1:
-            label_column = next(n + 1 for n in range(table.width) if n not in texts)
+        others = set(range(table.width)) - set(texts)
+        if label_column is None and len(others) == 1 and not table.guess(_COUNTERS):
+            label_column = others.pop() + 1
         label = one_column(table, label_column, "label_column", _LABELS)
         if not texts and table.width == 2:
             texts = [1 - label]
@@ -155,8 +164,9 @@ def _refuse_unknown_header(table: Table, label: int) -> None:
     number, first = table.rows[0]
     counts = Counter(cells[label] for _, cells in table.rows)
     once = [name for name, count in counts.items() if count == 1]
-    if once == [first[label]] and as_number(once[0]) is None and len(table.rows) > 2 * len(counts):
+    is_rare = first[label] in once and len(once) <= max(1, len(table.rows) // 20)
+    if is_rare and as_number(first[label]) is None and len(table.rows) > 2 * len(counts):
         raise InputError(
             f"{table.place(number)} looks like a header, as no other row has the label "
-            f"{once[0]!r}. If it is, give `label_column` by that name."
+            f"{first[label]!r}. If it is, give `label_column` by that name; if not, add a header."
         )

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import sentencepiece
 
 _LANGUAGE_CODE = re.compile(r">>.*?<<")
-_SPECIAL = re.compile(r"(</s>|<unk>|<pad>)")
+_SPECIAL = re.compile(r"</s>|<unk>|<pad>")
 
 
 class MarianPieces:
@@ -16,11 +16,14 @@ class MarianPieces:
     FILES = ("source.spm", "target.spm", "vocab.json")
 
     def __init__(self, files: Mapping[str, bytes]) -> None:
-        self._files = {name: files[name] for name in self.FILES}
+        self._files = dict(files)
         self._source, self._target = (
             sentencepiece.SentencePieceProcessor(model_proto=files[name]) for name in self.FILES[:2]
         )
-        self._ids: dict[str, int] = json.loads(files["vocab.json"])
+        added = json.loads(files.get("added_tokens.json", "{}"))
+        self._ids: dict[str, int] = {**json.loads(files["vocab.json"]), **added}
+        whole = [*map(re.escape, sorted(added, key=len, reverse=True)), _SPECIAL.pattern]
+        self._whole = re.compile(f"({'|'.join(whole)})")
         self._pieces = {i: piece for piece, i in self._ids.items() if not _SPECIAL.fullmatch(piece)}
 
     def files(self) -> dict[str, bytes]:
@@ -46,8 +49,8 @@ class MarianPieces:
 
     def _encode(self, text: str, model: sentencepiece.SentencePieceProcessor) -> list[int]:
         pieces = []
-        for part in _SPECIAL.split(text):
-            if whole := _SPECIAL.fullmatch(part) or _LANGUAGE_CODE.match(part):
+        for part in self._whole.split(text):
+            if whole := self._whole.fullmatch(part) or _LANGUAGE_CODE.match(part):
                 pieces.append(whole.group())
             pieces += model.encode(part[whole.end() if whole else 0 :], out_type=str)
         return [self._ids.get(piece, self._ids["<unk>"]) for piece in (*pieces, "</s>")]

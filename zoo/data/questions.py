@@ -1,10 +1,11 @@
 """Questions whose answers are spans of a context."""
 
+import numbers
 import re
 from collections.abc import Iterable
 from typing import Any, Self
 
-from zoo.data.examples import Examples, one_column, parts, text_of
+from zoo.data.examples import Examples, as_number, one_column, parts, text_of
 from zoo.data.lines import read_lines
 from zoo.data.tables import Column, Table, parse_json
 from zoo.errors import InputError
@@ -60,15 +61,22 @@ class Questions(Examples[tuple[str, str, tuple[Answer, ...]]]):
         columns = (
             one_column(table, question_column, "question_column", {"question"}),
             one_column(table, context_column, "context_column", {"context"}),
-            one_column(table, answer_column, "answer_column", {"answer", "answers"}),
+            one_column(table, answer_column, "answer_column", {"answer", "answers", "answertext"}),
         )
-        return ([cells[index] for index in columns] for _, cells in table.rows)
+        starts = table.guess({"answerstart", "start"})
+        for _, cells in table.rows:
+            question, context, answer = (cells[index] for index in columns)
+            start = as_number(str(cells[starts[0]])) if starts else None
+            has_start = start is not None and isinstance(answer, str) and answer.strip()
+            yield question, context, [(answer, int(start or 0))] if has_start else answer
 
     @classmethod
     def _checked(cls, example: Any, place: str) -> tuple[str, str, tuple[Answer, ...]]:
         question, context, answers = parts(example, place, ("question", "context", "answers"))
         if isinstance(answers, dict):  # {"text": [...], "answer_start": [...]}
             texts, starts = answers.get("text", ()), answers.get("answer_start")
+            if isinstance(starts, list) and len(starts) != len(texts):
+                raise InputError(f"{place}: {len(texts)} answers, but {len(starts)} starts.")
             answers = (
                 list(zip(texts, starts, strict=True)) if isinstance(starts, list) else [answers]
             )
@@ -88,5 +96,8 @@ def _located(answer: Any, context: str, place: str) -> Answer:
     places = [found.start() for found in re.finditer(f"(?={re.escape(text)})", context) if text]
     if not places:
         raise InputError(f"{place}: the answer {text!r:.60} is not in its context.")
+    if not isinstance(start, numbers.Integral):  # The "12" of "in 2012 he was 12" is a whole word.
+        word = re.search(rf"(?<!\w){re.escape(text)}(?!\w)", context)
+        return text, word.start() if word else places[0]
     # Offsets that were counted in bytes, or before spaces were cleaned, are near the right place.
-    return text, min(places, key=lambda at: abs(at - (start if isinstance(start, int) else 0)))
+    return text, min(places, key=lambda at: abs(at - int(start)))

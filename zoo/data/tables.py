@@ -80,7 +80,7 @@ def read_table(path: PathLike, encoding: str | None, names: Collection[str]) -> 
     width = _usual_width(rows)
     header = None
     for index, (_, cells) in enumerate(rows[:_ROWS_TO_LOOK_AT]):
-        if len(cells) == width and any(plain(cell) in names for cell in cells):
+        if len(cells) == width and _is_header(cells, rows, names):
             header, rows = [cell.strip() for cell in cells], rows[index + 1 :]
         if header or (len(cells) == width and sum(bool(cell.strip()) for cell in cells) > 1):
             break
@@ -91,6 +91,13 @@ def read_table(path: PathLike, encoding: str | None, names: Collection[str]) -> 
                 "A text that holds the separator needs quotes around it."
             )
     return Table(str(path), header, [(number, cells[:width]) for number, cells in rows])
+
+
+def _is_header(cells: list[str], rows: _Rows, names: Collection[str]) -> bool:
+    """One usual name is chance, as in the label "comment", if a cell of its row comes again."""
+    others = [row for _, row in rows[:1000] if row != cells]
+    recurs = any(a == b != "" for row in others for a, b in zip(cells, row, strict=False))
+    return sum(plain(cell) in names for cell in cells) > recurs
 
 
 def table_of_records(name: str, records: Sequence[tuple[int, Any]], unit: str) -> Table:

@@ -1,5 +1,6 @@
 """T5, Flan-T5 and Marian as settings and tables over the translator."""
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,7 +12,7 @@ from zoo.checkpoints import table
 from zoo.checkpoints.repository import Repository
 from zoo.checkpoints.table import Row
 from zoo.checkpoints.tensors import Tensors, read_tensors
-from zoo.checkpoints.tokenizers import read_tokenizer
+from zoo.checkpoints.tokenizers import added_tokens, read_tokenizer
 from zoo.data.marian import MarianPieces
 from zoo.errors import InputError, first_line
 from zoo.translator.config import TranslatorConfig
@@ -197,10 +198,12 @@ def _marian_rows(config: TranslatorConfig) -> Iterator[Row]:
 def _marian_tokenizer(repository: Repository) -> MarianPieces | None:
     if not any(map(repository.has, MarianPieces.FILES)):
         return None
-    table.require_settings(repository.json("tokenizer_config.json", {}), separate_vocabs=False)
+    settings = repository.json("tokenizer_config.json", {})
+    table.require_settings(settings, separate_vocabs=False)
+    added = {token["content"]: i for i, token in added_tokens(repository, settings).items()}
     files = {name: repository.path(name).read_bytes() for name in MarianPieces.FILES}
     try:
-        return MarianPieces(files)
+        return MarianPieces({**files, "added_tokens.json": json.dumps(added).encode()})
     except (RuntimeError, ValueError) as error:
         raise InputError(f"The tokenizer is damaged or cut off: {first_line(error)}") from None
 
