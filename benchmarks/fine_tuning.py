@@ -40,7 +40,7 @@ def read(kind: Any, *files: str, **columns: Any) -> list[Any]:
 
 def cola() -> None:
     files = "cola/in_domain_train.tsv", "cola/in_domain_dev.tsv"
-    fine_tune("classify", *read(zoo.LabelledTexts, *files, text_columns=4, label_column=2), 1)
+    fine_tune("classify", *read(zoo.LabelledTexts, *files, text_columns=4, label_column=2), 4)
 
 
 def stsb() -> None:

@@ -4,13 +4,13 @@ import contextlib
 import contextvars
 import dataclasses
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from keras_attn.checks import Tensor
 
 
 class Attended(NamedTuple):
-    name: str
+    layer: Any
     kind: str
     weights: Tensor  # (batch, heads, queries, keys)
     query_mask: Tensor | None

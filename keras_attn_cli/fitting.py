@@ -1,6 +1,7 @@
 """Runs `fit` with a progress bar, and keeps the model on Ctrl-C. Import it after the zoo."""
 
 import math
+import os
 import signal
 import tempfile
 import time
@@ -17,6 +18,8 @@ import zoo
 from keras_attn_cli.console import print_json, say, show_scores
 
 _SECONDS_BETWEEN_LINES = 30
+_DIVERGED = 1e4  # As a cross-entropy; guessing costs about 10.
+_SECONDS_BEFORE_GIVING_UP = 10
 
 
 class _Monitor(keras.callbacks.Callback):
@@ -27,16 +30,16 @@ class _Monitor(keras.callbacks.Callback):
         self._bar, self._seconds = bar, (minutes or math.inf) * 60
         self._task = bar.add_task("compiling", total=1.0)
         self._start = self._last_line = time.monotonic()
-        self.steps, self.interrupted = 0, False
+        self.steps, self.interrupted = 0, 0.0  # The time of the first Ctrl-C.
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._epoch = epoch + 1
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         self.steps += 1
-        if not math.isfinite(logs["loss"]):
+        if not logs["loss"] < (math.inf if "regress" in self.model.tasks else _DIVERGED):
             raise FloatingPointError(
-                f"The loss is not finite at step {self.steps}; nothing was saved. "
+                f"The loss is {logs['loss']:.3g} at step {self.steps}; nothing was saved. "
                 "Try a lower `learning_rate`."
             )
         now = time.monotonic()
@@ -123,9 +126,13 @@ def fit_and_save(
     monitor = _Monitor(bar, minutes)
 
     def interrupt(number: int, frame: Any) -> None:
-        if monitor.interrupted or not monitor.steps:  # A second one, or nothing to keep yet.
+        now = time.monotonic()
+        if not monitor.steps or now - (monitor.interrupted or now) > _SECONDS_BEFORE_GIVING_UP:
+            os.write(2, b"\nStopped, and nothing was saved.\n")
             raise KeyboardInterrupt
-        monitor.interrupted = True
+        if not monitor.interrupted:  # An impatient second one must not throw the model away.
+            os.write(2, b"\nStopping and saving. After 10 seconds, another Ctrl-C gives up.\n")
+            monitor.interrupted = now
 
     handlers = {sign: signal.signal(sign, interrupt) for sign in (signal.SIGINT, signal.SIGTERM)}
     try:

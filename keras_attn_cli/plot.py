@@ -1,5 +1,6 @@
 """`keras-attn plot`."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -32,6 +33,8 @@ def plot(
     rollout over the image, or an encoder's last layer.
     """
     options.require_writable(output, ".html", *PICTURES)
+    if output.exists() and os.path.exists(example) and output.samefile(example):
+        raise ValueError(f"--output would replace the image {example}. Choose another.")
     if output.suffix != ".html":
         options.refuse("to a picture, which shows all heads", head=head)
     zoo = import_zoo()

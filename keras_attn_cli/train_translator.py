@@ -40,6 +40,8 @@ def translator(
     options.check_training(output, minutes, valid_source, valid_target, valid_tsv)
     if model is not None:
         options.refuse("with --model", size=size, vocab_size=vocab_size)
+        if max_length and not max_length.isdigit():
+            raise ValueError("With --model, give --max-length in tokens, not as a percentile.")
     reading: dict[str, Any] = {"columns": columns, "languages": languages, "encoding": encoding}
     corpus = options.read_pairs(source, target, tsv, dataset, split="train", **reading)
     validation = _validation(valid_source, valid_target, valid_tsv, dataset, reading)

@@ -14,6 +14,8 @@ PathLike = str | os.PathLike[str]
 def replacing(path: PathLike) -> Iterator[Path]:
     """Yields a temporary path, which takes the place of `path` once the block has succeeded."""
     target = Path(path).resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {path}: there is no folder {target.parent}.")
     temporary = target.with_name(f".{uuid.uuid4().hex[:8]}-partial{Path(path).suffix}")
     try:
         yield temporary

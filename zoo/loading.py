@@ -11,7 +11,7 @@ from zoo.bert import checkpoint as encoders
 from zoo.bert.model import Bert
 from zoo.bert.names import FAMILIES
 from zoo.checkpoints.repository import HubRepository, Repository
-from zoo.checkpoints.table import require_settings
+from zoo.checkpoints.table import require_settings, require_unchanged
 from zoo.errors import InputError, first_line
 from zoo.files import PathLike
 from zoo.model import ZooModel
@@ -97,6 +97,7 @@ def _changed(model: Any, task: str | None, labels: Any, settings: dict[str, Any]
             model, task, labels, settings
         )
     _refuse_a_head(task, labels)
+    require_unchanged(model.config, model.config.replace(**settings), *translators.SHAPE)
     changed = Translator(
         model.config.replace(**settings), model._tokenizer, dtype=model.dtype_policy
     )

@@ -134,7 +134,9 @@ class ZooModel(ka.TokenModel):
     def _is_corpus(self, x: Any, y: Any = None) -> bool:
         if isinstance(x, self._CORPORA) and y is not None:
             raise InputError(f"A {type(x).__name__} holds its own targets; leave `y` out.")
-        if isinstance(x, list | tuple) and x and isinstance(x[0], str):
+        if isinstance(x, list | tuple) and any(
+            isinstance(y, str) for y in keras.tree.flatten(x[:1])
+        ):
             kinds = ", ".join(f"zoo.{kind.__name__}" for kind in self._CORPORA)
             raise InputError(f"Wrap raw data, with its targets, in one of: {kinds}.")
         return isinstance(x, self._CORPORA)
@@ -156,7 +158,7 @@ class ZooModel(ka.TokenModel):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         arguments = {**config, "config": cls._CONFIG(**config["config"])}
-        frozen = set(arguments.pop("frozen"))
+        frozen = set(arguments.pop("frozen", ()))
         model = cls(**arguments)
         for index, weight in enumerate(model.weights):  # The optimizer's state is for the others.
             weight.trainable = index not in frozen

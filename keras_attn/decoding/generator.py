@@ -39,12 +39,13 @@ class Generator:
             a `TokenEmbedding`, such as `[embedding, encoder]`.
         head: A layer from (batch, length, dim) to logits; `embedding.logits` by default.
         banned_ids: Tokens never to generate.
-        hide_padding: Later steps do not see a generated padding token, as in a full pass with the
-            embedding's mask. False suits a model that was trained without that mask.
+        hide_padding: Padding tokens in a prompt or the output are not seen, as in a full pass with
+            the embedding's mask. False suits a model that was trained without that mask.
 
     The three methods take `prompts` and, with an encoder, `sources`: lists of ids, or arrays
     padded on the right. A prompt has at least a start token. `max_length` counts new tokens, and
-    is one number or one for each row. Each row's result is what it would be alone.
+    is one number or one for each row. A row's result is what it would be alone, but
+    that its random draws depend on its place in the batch.
 
     >>> embed, decoder = ka.TokenEmbedding(50, 8, "sinusoidal"), ka.Decoder(1, 2, 16)
     >>> ids = keras.Input((None,), dtype="int32")
@@ -65,6 +66,9 @@ class Generator:
         banned_ids: Iterable[int] = (),
         hide_padding: bool = True,
     ) -> None:
+        head = None if head == embedding.logits else head
+        if head is not None and not isinstance(head, keras.Layer):
+            raise ValueError("`head` must be a Keras layer, so that its weights are known.")
         self._embedding, self._decoder, self._head = embedding, decoder, head
         self._encoder = [encoder] if isinstance(encoder, keras.Layer) else [*encoder]
         self._end_id = None if end_id is None else int(end_id)
@@ -124,7 +128,7 @@ class Generator:
         """Pads on the host. `knobs` are the float settings, which change without compiling."""
         if (sources is None) == bool(self._encoder):
             raise ValueError("Pass `sources` if, and only if, the generator has an `encoder`.")
-        prompts = self._rows("prompts", prompts)
+        prompts = _rows("prompts", prompts, self._embedding.pad_id)
         if not prompts:
             return []
         _check_ids("prompts", prompts, self._embedding)
@@ -191,32 +195,24 @@ class Generator:
         positions = ops.cumsum(ops.cast(mask, "int32"), axis=1) - 1
         cache = self._decoder.init_cache(batch, width - 1 + slots)
         if prefill:
+            mask = ops.logical_and(mask, ops.not_equal(prompts, self._hidden_id))
             _, cache = decode(prompts[:, :-1], mask[:, :-1], positions[:, :-1], cache, 0)
 
         def step(tokens: Tensor, index: Tensor, state: Any) -> tuple[Tensor, Any]:
             cache, first = state
             ids = tokens[:, None]
-            real = ops.logical_or(ops.not_equal(ids, self._hidden_id), index == 0)
+            real = ops.not_equal(ids, self._hidden_id)
             hidden, cache = decode(ids, real, first + index, cache, width - 1 + index)
             logits = (self._head or self._embedding.logits)(hidden)[:, 0]
             if self._banned_ids:
+                if not 0 <= min(self._banned_ids) <= max(self._banned_ids) < logits.shape[-1]:
+                    raise ValueError(f"`banned_ids` must be from 0 to {logits.shape[-1] - 1}.")
                 banned = np.zeros(logits.shape[-1], "float32")
                 banned[self._banned_ids] = -np.inf
                 logits = ops.add(logits, banned)
             return logits, (cache, first)
 
         return step, (cache, positions[:, -1:])
-
-    def _rows(self, name: str, rows: Rows) -> list[list[int]]:
-        """Lists of ids without their trailing padding. A first token is never padding."""
-        result = []
-        for row in ops.convert_to_numpy(rows) if ops.is_tensor(rows) else rows:
-            ids = np.asarray(row)
-            if ids.ndim != 1 or not ids.size or ids.dtype.kind not in "iu":
-                raise ValueError(f"`{name}` must hold one list of ids for each row, not {row!r}.")
-            real = np.flatnonzero(ids != self._embedding.pad_id)
-            result.append(ids[: max(real, default=0) + 1].tolist())
-        return result
 
     def _limits(self, prompts: list[list[int]], max_length: int | Sequence[int]) -> list[int]:
         each = [max_length] * len(prompts) if np.ndim(max_length) == 0 else max_length
@@ -241,17 +237,29 @@ class Generator:
         return ids, mask
 
     def _padded_sources(self, sources: Rows, count: int) -> np.ndarray:
-        rows = self._rows("sources", sources)
-        if len(rows) != count:
-            raise ValueError(f"There are {count} prompts but {len(rows)} sources.")
         first = self._encoder[0]
         if getattr(first, "pad_id", None) is None:
             raise ValueError(
                 "`encoder` must start with a `TokenEmbedding` that has a `pad_id`, as in "
                 "`encoder=[embedding, encoder]`."
             )
+        rows = _rows("sources", sources, first.pad_id)
+        if len(rows) != count:
+            raise ValueError(f"There are {count} prompts but {len(rows)} sources.")
         _check_ids("sources", rows, first)
         return self._run.pad(rows, first.pad_id, first.max_length)
+
+
+def _rows(name: str, rows: Rows, pad_id: int | None) -> list[list[int]]:
+    """Lists of ids without their trailing padding. A first token is never padding."""
+    result = []
+    for row in ops.convert_to_numpy(rows) if ops.is_tensor(rows) else rows:
+        ids = np.asarray(row)
+        if ids.ndim != 1 or not ids.size or ids.dtype.kind not in "iu":
+            raise ValueError(f"`{name}` must hold one list of ids for each row, not {row!r}.")
+        real = np.flatnonzero(ids != pad_id)
+        result.append(ids[: max(real, default=0) + 1].tolist())
+    return result
 
 
 def _check_ids(name: str, rows: list[list[int]], embedding: keras.Layer) -> None:

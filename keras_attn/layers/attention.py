@@ -21,6 +21,7 @@ from keras_attn.layers.cache import Cache, empty_cache, write_cache
 from keras_attn.layers.dropout import Dropout
 from keras_attn.layers.padding import explicit_mask, given_mask, with_mask
 from keras_attn.layers.parts import (
+    Composite,
     as_rows,
     dense,
     register,
@@ -35,7 +36,7 @@ _SETTINGS = ("num_heads", "num_kv_heads", "head_dim", "causal", "window", "scale
 
 
 @register
-class MultiHeadAttention(keras.Layer):
+class MultiHeadAttention(Composite):
     """Attention from (batch, length, dim) to itself or to a context; returns the same shape.
 
     Args:
@@ -121,6 +122,7 @@ class MultiHeadAttention(keras.Layer):
                 f"`positions` already serves {self.positions.num_heads} heads, and this layer has "
                 f"{self.num_heads}. Give it a {type(self.positions).__name__} of its own."
             )
+        self._freeze_new_parts()
 
     def init_cache(self, batch_size: Tensor, max_length: Tensor) -> Cache:
         """An empty cache with slots for the keys and values of `max_length` tokens."""
@@ -200,7 +202,7 @@ class MultiHeadAttention(keras.Layer):
     def _record(self, weights: Tensor, is_cross: bool, *masks: Tensor | None) -> None:
         if (record := recording.current()) is not None:
             kind = "cross" if is_cross else "decoder" if self.causal else "encoder"
-            record.layers.append(recording.Attended(self.path or self.name, kind, weights, *masks))
+            record.layers.append(recording.Attended(self, kind, weights, *masks))
 
     def _keys_and_values(self, x: Tensor, mask: Tensor | None, offset: Tensor) -> Cache:
         keys = self._heads(self.key, x, self.num_kv_heads, offset)

@@ -10,6 +10,7 @@ from keras_attn.layers.cache import Cache
 from keras_attn.layers.feed_forward import FeedForward
 from keras_attn.layers.padding import given_mask
 from keras_attn.layers.parts import (
+    Composite,
     copy_part,
     given,
     register,
@@ -22,7 +23,7 @@ from keras_attn.layers.residual import AddNorm
 RESIDUAL_SETTINGS = ("norm", "norm_first", "dropout", "stochastic_depth")
 
 
-class SequenceLayer(keras.Layer):
+class SequenceLayer(Composite):
     """A layer that returns the shape and mask of its input, and the new cache if it gets one."""
 
     def __init__(self, **kwargs: Any) -> None:
@@ -103,6 +104,7 @@ class EncoderBlock(_Block):
     def build(self, input_shape: Shape) -> None:
         self.attention.build(input_shape)
         self.feed_forward.build(input_shape)
+        self._freeze_new_parts()
 
     def call(
         self,
@@ -163,6 +165,7 @@ class DecoderBlock(_Block):
         if self.cross_attention is not None:
             self.cross_attention.build(x_shape, context_shape)
         self.feed_forward.build(x_shape)
+        self._freeze_new_parts()
 
     def init_cache(self, batch_size: Tensor, max_length: Tensor) -> Cache:
         """An empty cache for `max_length` tokens; see `MultiHeadAttention.init_cache`."""

@@ -9,12 +9,12 @@ from keras_attn.backend import guard
 from keras_attn.checks import Shape, Tensor, dtype_of, positive_int
 from keras_attn.layers.dropout import Dropout
 from keras_attn.layers.padding import with_mask
-from keras_attn.layers.parts import register, resolve_part, serialize_shared_part
+from keras_attn.layers.parts import Composite, register, resolve_part, serialize_shared_part
 from keras_attn.layers.positions import LearnedPositions, SinusoidalPositions
 
 
 @register
-class TokenEmbedding(keras.Layer):
+class TokenEmbedding(Composite):
     """Turns (batch, length) ids into (batch, length, dim) vectors that carry a padding mask.
 
     Args:
@@ -86,6 +86,7 @@ class TokenEmbedding(keras.Layer):
         )
         if self.positions is not None and not self.positions.built:
             self.positions.build((None, None, self.dim))
+        self._freeze_new_parts()
 
     def logits(self, hidden: Tensor) -> Tensor:
         """Scores every token: (..., dim) gives (..., vocab_size), in float32 or wider."""

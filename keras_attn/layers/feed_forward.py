@@ -7,11 +7,11 @@ import keras
 
 from keras_attn.checks import Shape, Tensor, positive_int, sequence_width
 from keras_attn.layers.dropout import Dropout
-from keras_attn.layers.parts import as_rows, dense, register
+from keras_attn.layers.parts import Composite, as_rows, dense, register
 
 
 @register
-class FeedForward(keras.Layer):
+class FeedForward(Composite):
     """Two dense layers, applied to each position of (batch, length, dim); returns the same shape.
 
     Args:
@@ -48,6 +48,9 @@ class FeedForward(keras.Layer):
         self.up = dense(self, "up", dim, self.hidden_dim)
         self.gate = dense(self, "gate", dim, self.hidden_dim) if self.gated else None
         self.down = dense(self, "down", self.hidden_dim, dim)
+        if isinstance(self.activation, keras.Layer) and not self.activation.built:
+            self.activation.build((None, self.hidden_dim))
+        self._freeze_new_parts()
 
     def call(self, x: Tensor, training: bool | None = None) -> Tensor:
         rows = as_rows(x)

@@ -12,6 +12,27 @@ _SHARED = "shared_object_id"
 register = keras.saving.register_keras_serializable(package="keras_attn")
 
 
+class Composite(keras.Layer):
+    """A layer of parts. In Keras, freezing reaches no part that is made later, and is not saved."""
+
+    trainable: bool
+
+    def _freeze_new_parts(self) -> None:
+        if not self.trainable:  # The setter passes it on, but on TensorFlow only if it changes.
+            self.trainable = True
+            self.trainable = False
+
+    def get_build_config(self) -> dict[str, Any] | None:
+        config = super().get_build_config()
+        frozen = [index for index, weight in enumerate(self.weights) if not weight.trainable]
+        return config and {**config, "frozen": frozen}
+
+    def build_from_config(self, config: dict[str, Any]) -> None:
+        super().build_from_config(config)
+        for index, weight in enumerate(self.weights if "frozen" in (config or ()) else ()):
+            weight.trainable = index not in config["frozen"]
+
+
 def resolve_part(
     name: str, part: Any, presets: Mapping[str, Callable[[], keras.Layer]], kinds: Any
 ) -> Any:

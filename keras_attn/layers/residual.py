@@ -7,8 +7,10 @@ import keras
 
 from keras_attn.checks import Shape, Tensor, fraction, require_shape
 from keras_attn.layers.dropout import Dropout
+from keras_attn.layers.feed_forward import FeedForward
 from keras_attn.layers.padding import explicit_mask, with_mask
 from keras_attn.layers.parts import (
+    Composite,
     copy_part,
     given,
     register,
@@ -33,7 +35,7 @@ def make_norm(norm: Any, owner: keras.Layer) -> keras.Layer:
 
 
 @register
-class AddNorm(keras.Layer):
+class AddNorm(Composite):
     """Wraps a sublayer from (batch, length, dim) to the same shape in a residual and a norm.
 
     Args:
@@ -74,6 +76,7 @@ class AddNorm(keras.Layer):
             context = {} if context_shape is None else {"context": keras.KerasTensor(context_shape)}
             self.sublayer(keras.KerasTensor(x_shape, self.compute_dtype), **context)
         self.norm.build(x_shape)
+        self._freeze_new_parts()
 
     def call(
         self,
@@ -89,6 +92,8 @@ class AddNorm(keras.Layer):
         arguments |= given(context=context, offset=offset, return_weights=return_weights)
         if "training" in inspect.signature(self.sublayer.call).parameters:
             arguments["training"] = training
+        if isinstance(self.sublayer, FeedForward):  # It works on each position alone.
+            arguments.pop("padding_mask", None)
         result = self.sublayer(self.norm(x) if self.norm_first else x, **arguments)
         update, *extras = result if isinstance(result, tuple) else (result,)
         require_shape("sublayer(x)", update, tuple(x.shape), "(batch, length, dim)", False)

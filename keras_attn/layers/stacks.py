@@ -50,6 +50,7 @@ class _Stack(SequenceLayer):
             block.build(x_shape, *context_shape)
         if self.final_norm is not None:
             self.final_norm.build(x_shape)
+        self._freeze_new_parts()
 
     def _finish(self, x: Tensor) -> Tensor:
         return x if self.final_norm is None else self.final_norm(x)

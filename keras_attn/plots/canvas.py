@@ -11,7 +11,7 @@ import numpy as np
 from keras_attn.maps import AttentionMap
 
 COLOURS = "Blues"
-_MOST_LABELS = 60
+MOST_LABELS = 40
 _LONGEST_LABEL = 24
 
 
@@ -31,13 +31,13 @@ def new_figure(width: float, height: float) -> Any:
 
 def side_for(tokens: Sequence[str]) -> float:
     """The inches that an axis needs for its labels to be legible."""
-    return max(2.0, 0.17 * min(len(tokens), _MOST_LABELS)) + 0.7
+    return max(2.0, 0.17 * min(len(tokens), MOST_LABELS)) + 0.7
 
 
 def label_tokens(axes: Any, queries: Sequence[str], keys: Sequence[str]) -> None:
     """Tokens are drawn as they are: a $ starts no formula."""
     for set_ticks, tokens, turn in ((axes.set_yticks, queries, 0), (axes.set_xticks, keys, 90)):
-        step = -(-len(tokens) // _MOST_LABELS)
+        step = -(-len(tokens) // MOST_LABELS)
         labels = [_legible(token) for token in tokens[::step]]
         places = range(0, len(tokens), step)
         set_ticks(places, labels, rotation=turn, fontsize=8, parse_math=False, usetex=False)

@@ -18,22 +18,23 @@ def rollout(maps: Sequence[AttentionMap], image: Any) -> Any:
 
     Args:
         maps: Of a model with a `PatchEmbedding`.
-        image: What the model saw, at any scale: a Pillow image, or (height, width[, channels]) as
-            uint8 or as floats from 0 to 1.
+        image: What the model saw, after any cropping, at any scale: a Pillow image, or
+            (height, width[, channels]) as uint8 or as floats from 0 to 1.
 
     >>> ka.plots.rollout(vit.attention_maps("dog.jpg"), vit.read_image("dog.jpg"))  # doctest: +SKIP
     """
     share, pixels = rollout_weights(maps), _pixels(image)
     height, width = pixels.shape[:2]
-    figure = new_figure(8, np.clip(4 * height / width, 1.5, 8) + 0.4)
+    figure = new_figure(9, np.clip(4 * height / width, 1.5, 8) + 0.4)
     plain, lit = figure.subplots(1, 2)
     for axes, title in ((plain, "image"), (lit, "attention rollout")):
         axes.set_title(title, fontsize=10)
         axes.set_axis_off()
     plain.imshow(pixels)
-    lit.imshow(pixels.mean(axis=2), "gray")
+    lit.imshow(pixels.mean(axis=2), "gray", vmin=0, vmax=1)
     extent = (-0.5, width - 0.5, height - 0.5, -0.5)
-    lit.imshow(share, "inferno", alpha=0.65, extent=extent, interpolation="bicubic")
+    glow = lit.imshow(share, "inferno", vmin=0, alpha=0.65, extent=extent, interpolation="bicubic")
+    figure.colorbar(glow, shrink=0.8, label="a patch's share")
     return figure
 
 
@@ -41,7 +42,9 @@ def rollout_weights(maps: Sequence[AttentionMap]) -> np.ndarray:
     """(rows, columns): each patch's share in the output."""
     layers = [one for one in of_kind(maps, "encoder") if one.grid is not None]
     if not layers or (grid := layers[0].grid) is None:
-        raise ValueError("Rollout needs the maps of a model with one `PatchEmbedding`.")
+        raise ValueError(
+            "Rollout needs the maps of a model whose tokens are those of one `PatchEmbedding`."
+        )
     tokens, patches = len(layers[0].keys), grid[0] * grid[1]
     share = np.eye(tokens)[0] if tokens > patches else np.full(tokens, 1 / tokens)
     for one in reversed(layers):

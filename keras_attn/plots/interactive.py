@@ -41,7 +41,7 @@ def view(maps: Sequence[AttentionMap], layer: int = 0, head: int | None = None) 
     """A page on which to choose a layer and heads, and point at a token to see its lines.
 
     Args:
-        maps: From `attention_maps`. The page stores each weight to the nearest 1/255.
+        maps: From `attention_maps`. The page stores each weight's square root in one byte.
         layer: The index in `maps` to show first.
         head: The one head to show first; by default all.
 
@@ -64,7 +64,7 @@ def view(maps: Sequence[AttentionMap], layer: int = 0, head: int | None = None) 
             "heads": len(one.weights),
             "queries": one.queries,
             "keys": one.keys,
-            "weights": base64.b64encode(np.rint(one.weights * 255).astype("u1").tobytes()).decode(),
+            "weights": _packed(one.weights),
         }
         for one in maps
     ]
@@ -74,3 +74,8 @@ def view(maps: Sequence[AttentionMap], layer: int = 0, head: int | None = None) 
     page = resources.files(__package__).joinpath("view.html").read_text(encoding="utf-8")
     rows = max(max(one.weights.shape[1:]) for one in maps)
     return AttentionView(page.replace("{{data}}", data), min(900, 150 + _ROW_PIXELS * rows))
+
+
+def _packed(weights: np.ndarray) -> str:
+    """The root keeps the small weights of a long input apart from 0."""
+    return base64.b64encode(np.rint(np.sqrt(weights) * 255).astype("u1").tobytes()).decode()

@@ -6,7 +6,15 @@ from typing import Any
 import numpy as np
 
 from keras_attn.maps import AttentionMap
-from keras_attn.plots.canvas import COLOURS, as_maps, label_tokens, new_figure, of_kind, side_for
+from keras_attn.plots.canvas import (
+    COLOURS,
+    MOST_LABELS,
+    as_maps,
+    label_tokens,
+    new_figure,
+    of_kind,
+    side_for,
+)
 
 
 def heads(layer: AttentionMap, columns: int = 4) -> Any:
@@ -22,13 +30,24 @@ def heads(layer: AttentionMap, columns: int = 4) -> Any:
     count = len(one.weights)
     columns = min(columns, count)
     rows = -(-count // columns)
-    figure = new_figure(columns * side_for(one.keys) + 0.8, rows * side_for(one.queries) + 0.6)
+    is_long = len(one.keys) > MOST_LABELS
+    width, height = (min(side_for(tokens), 6) for tokens in (one.keys, one.queries))
+    figure = new_figure(columns * width + 0.8, rows * height + 0.6)
+    # Among many keys, most weights are so small that a few large ones would leave them white.
+    top = np.percentile(one.weights, 99) if is_long else 0
+    scale = {"vmin": 0, "vmax": top or one.weights.max()}
     for head, weights in enumerate(one.weights):
         axes = figure.add_subplot(rows, columns, head + 1)
-        picture = axes.imshow(weights, COLOURS, vmin=0, vmax=one.weights.max(), aspect="auto")
+        picture = axes.imshow(weights, COLOURS, **scale, aspect="auto")
         axes.set_title(f"head {head}", fontsize=10)
         label_tokens(axes, one.queries, one.keys)
-    figure.colorbar(picture, ax=figure.axes, shrink=min(1, 1.2 / rows), label="weight")
+    figure.colorbar(
+        picture,
+        ax=figure.axes,
+        shrink=min(1, 1.2 / rows),
+        label="weight",
+        extend="max" if top else "neither",
+    )
     figure.suptitle(f"{one.kind.capitalize()} attention, layer {one.layer}")
     return figure
 

@@ -14,6 +14,8 @@ def token_weights(
 ) -> tuple[Tensor, Tensor]:
     """Returns labels that are safe to look up, and each one's float32 weight: 0 for padding."""
     labels = ops.cast(ops.convert_to_tensor(labels), "int32")
+    if len(labels.shape) == len(logits.shape) and labels.shape[-1] == 1:
+        labels = labels[..., 0]
     require_shape("y_true", labels, tuple(logits.shape)[:-1], "(batch, length) of ids", False)
     real = ops.ones_like(labels, "bool") if pad_id is None else ops.not_equal(labels, pad_id)
     known = ops.clip(labels, 0, ops.shape(logits)[-1] - 1)
@@ -52,7 +54,8 @@ def cross_entropy(labels: Tensor, logits: Tensor, smoothing: float = 0.0) -> Ten
             cells = ops.stack([ops.arange(ops.shape(labels)[0]), labels], axis=1)
             return ops.scatter_update(spread, cells, (smoothing - 1) * upstream, reduction="add")
 
-        return log_total - target, gradient
+        # A padding label may have a logit of -inf, which its weight of 0 would turn into NaN.
+        return log_total - ops.maximum(target, -1e30), gradient
 
     return loss_and_gradient(logits)
 

@@ -15,7 +15,7 @@ class TokenModel(keras.Model):
     """Logs the loss as a mean over all real tokens, whatever the batches.
 
     Keras weights each batch's loss by its rows, so the loss that `evaluate` reports for padded
-    sequences changes with the batch size. With a `TokenCrossentropy` loss, this model weights by
+    sequences changes with the batch size. With one `TokenCrossentropy` loss, this model weights by
     tokens. Wrap a model in it, or subclass it in place of `keras.Model`.
 
     Args:
@@ -66,8 +66,10 @@ class TokenModel(keras.Model):
         training: bool = True,
     ) -> Tensor:
         loss = super().compute_loss(x, y, y_pred, sample_weight, training)
-        if isinstance(self.loss, TokenCrossentropy):
-            weight = ops.sum(token_weights(y, y_pred, self.loss.pad_id, sample_weight)[1])
+        losses, *parts = map(keras.tree.flatten, (self.loss, y, y_pred, sample_weight))
+        if len(losses) == len(parts[1]) == 1 and isinstance(losses[0], TokenCrossentropy):
+            labels, logits, weights = (part[0] for part in parts)
+            weight = ops.sum(token_weights(labels, logits, losses[0].pad_id, weights)[1])
         else:
             weight = ops.shape(keras.tree.flatten(y_pred)[0])[0]
         self._token_loss.update_state(ops.stop_gradient(loss) * replica_count(), weight)

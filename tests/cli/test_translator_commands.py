@@ -111,6 +111,8 @@ def test_ctrl_c_keeps_the_model_so_far(command, tmp_path):
         try:
             assert "val_loss" in next(line for line in process.stderr if line.startswith("epoch"))
             process.send_signal(signal.SIGINT)
+            assert any(line.startswith("Stopping and saving") for line in process.stderr)
+            process.send_signal(signal.SIGINT)
             assert "Interrupted: saved m.keras" in process.communicate(timeout=120)[1]
         finally:
             process.kill()

@@ -122,3 +122,12 @@ def test_bad_input(translator):
             search(prompts, sources, max_length=3)
     with pytest.raises(ValueError, match="need 10 positions"):
         Model("learned").generator.greedy_search([[1, 3]], [[3]], max_length=9)
+
+
+def test_padding_ids_are_read_as_a_full_pass_reads_them():
+    embed, source_embed = ka.TokenEmbedding(9, 8, "sinusoidal"), ka.TokenEmbedding(9, 8, pad_id=1)
+    decoder, prompt, source = ka.Decoder(1, 2, 8), np.array([[0, 2, 0, 7]]), np.array([[5, 6, 0]])
+    logits = embed.logits(decoder(embed(prompt), source_embed(source)))
+    generator = ka.Generator(embed, decoder, end_id=None, encoder=[source_embed])
+    (found,) = generator.greedy_search(prompt, source, max_length=1)
+    assert found.score == pytest.approx(array(keras.ops.log_softmax(logits))[0, -1].max(), abs=1e-5)

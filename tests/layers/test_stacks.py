@@ -133,3 +133,17 @@ def test_misuse():
         translator(X)
     with pytest.raises(ValueError, match="need a `context`"):
         language_model(X, context_mask=CONTEXT_MASK)
+
+
+def test_freezing_reaches_every_part_and_is_saved(tmp_path):
+    feed_forward = ka.FeedForward(8, keras.layers.PReLU())
+    frozen = [ka.TokenEmbedding(9, 4, "learned", max_length=5, trainable=False)]
+    frozen.append(ka.Encoder(1, 2, 8, trainable=False))
+    partly = ka.Encoder(2, 2, feed_forward=feed_forward)
+    model = keras.Sequential([keras.Input((None,), dtype="int32"), *frozen, partly])
+    assert len(model.trainable_weights) == len(partly.weights)
+    partly.blocks[1].trainable = False
+    model.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    assert [w.trainable for w in loaded.weights] == [w.trainable for w in model.weights]
+    assert len(loaded.trainable_weights) == len(partly.blocks[0].weights) + 2

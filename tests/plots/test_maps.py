@@ -51,3 +51,12 @@ def test_mistakes(translator):
         ka.attention_maps(translator, [SOURCE, TARGET], list("abcd"), row=1)
     with pytest.raises(ValueError, match="ran no"):
         ka.attention_maps(keras.layers.Dense(2), normal(1, 2))
+
+
+def test_the_side_of_a_layer_does_not_depend_on_its_being_causal():
+    source, target = keras.Input((3, 4)), keras.Input((2, 4))
+    memory = ka.MultiHeadAttention(2, causal=True)(source)
+    output = ka.MultiHeadAttention(2)(ka.MultiHeadAttention(2)(target), memory)
+    inputs = [normal(1, 3, 4), normal(1, 2, 4)]
+    maps = ka.attention_maps(keras.Model([source, target], output), inputs, [*"abc"], [*"xy"])
+    assert sorted("".join(m.queries + m.keys) for m in maps) == ["abcabc", "xyabc", "xyxy"]

@@ -77,3 +77,13 @@ def test_in_bert_it_looks_at_the_animal(page):
     page.set_content(ka.plots.view(maps, layer=8, head=10).html)
     page.locator("#queries").get_by_text("it", exact=True).hover()
     assert page.text_content("#status").startswith("it looks at: animal 0.")
+
+
+def test_flat_attention_over_many_tokens_still_has_lines(page):
+    tokens = list(map(str, range(197)))
+    flat = ka.AttentionMap("encoder", 0, np.full((2, 197, 197), 1 / 197), tokens, tokens)
+    page.set_content(ka.plots.view([flat]).html)
+    assert "strongest lines" in page.text_content("#status")
+    page.locator("#queries .token").first.hover()
+    assert len(lines(page)) == 2 * 197
+    assert page.text_content("#status").endswith("0.005")

@@ -105,3 +105,8 @@ print(sum(tuple(weight.shape) in ((9, 8), (8, 9)) for weight in model.weights))
     assert abs(after - before).max() > 0.01
     assert_close(np.load(tmp_path / "logits.npy"), np.stack([before, after]))
     assert printed.split() == ["1"]  # The table is still tied.
+
+
+def test_a_banned_padding_token_costs_nothing():
+    logits = np.where(np.arange(4) == 0, -np.inf, np.zeros((1, 3, 4))).astype("float32")
+    assert float(ka.TokenCrossentropy()(np.array([[1, 2, 0]]), logits)) == pytest.approx(np.log(3))

@@ -180,8 +180,8 @@ def test_settings_come_from_the_checkpoint_unless_changed(tmp_path, classifier):
     assert_close(model(x, training=True), model(x))
     for changes, message in [
         ({"drop_out": 0}, "no setting 'drop_out'"),
-        ({"num_layers": 1}, "has 2 layers"),
-        ({"num_layers": 3}, "has nothing for"),
+        ({"num_layers": 1}, "are for `num_layers=2`"),
+        ({"num_heads": 2}, "are for `num_heads=3`"),
         ({"max_length": 131}, "from 6 to 130"),
         ({"labels": {"a", "b"}}, "must be a list"),
         ({"task": "tag"}, "`labels`"),

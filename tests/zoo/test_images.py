@@ -3,9 +3,10 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 import zoo
+from zoo.data.images import read_image
 
 pytestmark = pytest.mark.one_backend
 
@@ -46,6 +47,8 @@ FILES = {
     "cmyk.tif": (Image.fromarray(COLOUR).convert("CMYK"), {}, COLOUR),
     "deep.png": (Image.fromarray(GREY.astype("uint16") * 257), {}, GREY),
     "deep.pgm": (Image.fromarray(GREY.astype("uint16") * 257), {}, GREY),
+    "dark.pgm": (Image.fromarray(GREY.astype("uint16")), {}, GREY / 257),
+    "clear.png": (Image.fromarray(np.zeros((4, 8), "uint16")), {"transparency": 0}, GREY | 255),
     "float.tiff": (Image.fromarray(GREY / np.float32(255)), {}, GREY),
     "bits.png": (Image.fromarray(GREY > 99), {}, 255 * (GREY > 99)),
 }
@@ -142,3 +145,22 @@ def test_tensorflow_datasets(model, tmp_path):
     data = zoo.LabelledImages.from_tfds("pictures", data_dir=tmp_path)
     found = {label: model.read_image(image).tolist() for image, label in data}
     assert found == {"b": COLOUR.tolist(), "a": (255 - COLOUR).tolist()}
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation(tmp_path, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    Image.fromarray(COLOUR).save(tmp_path / "a.jpg", exif=exif)
+    with Image.open(tmp_path / "a.jpg") as image:
+        assert np.array_equal(read_image(tmp_path / "a.jpg", ""), ImageOps.exif_transpose(image))
+
+
+def test_classes_keep_their_numbers_and_splits_are_not_classes(tmp_path):
+    data = zoo.LabelledImages.from_arrays(np.stack([GREY] * 2), [0, 1], [b"zebra", b"ant"])
+    assert data.labels == data.targets == ["zebra", "ant"]
+    for split in ("train", "val"):
+        (tmp_path / split).mkdir()
+        Image.fromarray(GREY).save(tmp_path / split / "a.png")
+    with pytest.raises(zoo.InputError, match="holds the splits"):
+        zoo.LabelledImages.from_folder(tmp_path)

@@ -44,6 +44,8 @@ def test_fit_save_and_go_on_with_a_frozen_backbone(tmp_path, settings):
     frozen.fit(data, epochs=5, verbose=0)
     assert frozen.score(unseen)["accuracy"] == 100
     assert_close(frozen.embed(images), model.embed(images))
+    frozen.save(tmp_path / "frozen.keras")
+    assert zoo.load(tmp_path / "frozen.keras", freeze=False).config.learning_rate == 1e-4
 
 
 def test_only_training_is_augmented_and_every_image_comes_once():
@@ -54,6 +56,8 @@ def test_only_training_is_augmented_and_every_image_comes_once():
     assert_close(plain, expected)
     invert = keras.layers.RandomInvert((1.0, 1.0))
     assert_close(next(iter(model.batches(data, False, 10, augment=invert)))[0], -expected)
+    with pytest.raises(zoo.InputError, match="not their labels"):
+        model.batches(data, augment=keras.layers.Pipeline([keras.layers.MixUp()]))
 
 
 @pytest.mark.one_backend
@@ -62,6 +66,7 @@ def test_raw_pixels_are_never_taken_for_prepared_ones():
     model.compile()
     for mistake in (
         lambda: model(raw),
+        lambda: model(raw * 1.0),
         lambda: model.predict(raw * 1.0),
         lambda: model.fit(raw * 1.0, np.arange(2)),
     ):

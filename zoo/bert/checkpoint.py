@@ -80,14 +80,13 @@ def rebuild(
 def _build(
     stored: BertConfig, tensors: Tensors, tokenizer: Any, wanted: BertConfig, **kwargs: Any
 ) -> Bert:
+    table.require_unchanged(stored, wanted, "num_layers", "num_heads", "num_segments", "family")
     model = Bert(wanted, tokenizer, **kwargs)
     keeps_head = (stored.task, stored.labels) == (wanted.task, wanted.labels)
     new = [] if keeps_head or model.head is None else list(model.head.weights)
     if wanted.uses_pooler and not stored.pooler:
         new += model.backbone.pooler.weights
-    have, need = ({row.ours for row in names.rows(config)} for config in (stored, wanted))
-    if any(".blocks." in path for path in have - need):
-        raise InputError(f"The checkpoint has {stored.num_layers} layers; `num_layers` must too.")
+    need = {row.ours for row in names.rows(wanted)}
     rows = [row for row in names.rows(stored) if row.ours in need]
     table.assign(model, [r for r in rows if keeps_head or r.ours.startswith("back")], tensors, new)
     return model

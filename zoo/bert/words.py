@@ -1,14 +1,10 @@
 """Where words begin among a text's tokens."""
 
-import re
+import string
 import unicodedata
 
+from zoo.data.splitting import UNSPACED
 from zoo.data.subwords import Tokens
-
-# The symbols that BERT splits at, and scripts without spaces: Thai to Myanmar, Khmer, kana and Han.
-_UNSPACED = re.compile(
-    "[$+<=>^`|~\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uff66-\uff9f\U00020000-\U0003ffff]"
-)
 
 
 def word_starts(tokens: Tokens) -> list[int]:
@@ -29,5 +25,7 @@ def word_starts(tokens: Tokens) -> list[int]:
 
 
 def _stands_alone(characters: str) -> bool:
-    is_punctuation = (unicodedata.category(character).startswith("P") for character in characters)
-    return any(is_punctuation) or bool(_UNSPACED.search(characters))
+    is_punctuation = (
+        c in string.punctuation or unicodedata.category(c)[0] == "P" for c in characters
+    )
+    return any(is_punctuation) or bool(UNSPACED.search(characters))

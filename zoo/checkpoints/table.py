@@ -101,6 +101,13 @@ def require_settings(settings: Mapping[str, Any], **supported: Any) -> None:
             )
 
 
+def require_unchanged(stored: Any, wanted: Any, *names: str) -> None:
+    """For settings that the weights depend on, though their shapes may not show it."""
+    for name in names:
+        if getattr(stored, name) != getattr(wanted, name):
+            raise InputError(f"The stored weights are for `{name}={getattr(stored, name)!r}`.")
+
+
 def _find(model: keras.Model, path: str) -> Any:
     found = model
     for name in path.split("."):

@@ -100,7 +100,7 @@ def label_of(value: Any, place: str) -> str:
         raise InputError(f"{place}: expected one label, not {value!r}.")
     if value != value:  # A missing value from pandas.
         raise InputError(f"{place}: the label is missing.")
-    return str(value).strip()
+    return (value.decode() if isinstance(value, bytes) else str(value)).strip()
 
 
 def sorted_labels(labels: Iterable[str], name: str) -> list[str]:

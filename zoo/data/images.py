@@ -6,12 +6,21 @@ from typing import Any
 
 import keras
 import numpy as np
-from PIL import Image, ImageCms, ImageOps
+from PIL import ExifTags, Image, ImageCms
 
 from zoo.errors import InputError, first_line
 
 # Floats that reach this are on the scale of 255. Between 1 and here, they could be on either.
 _CLEARLY_8_BIT = 16
+_TURNS = {
+    2: "FLIP_LEFT_RIGHT",
+    3: "ROTATE_180",
+    4: "FLIP_TOP_BOTTOM",
+    5: "TRANSPOSE",
+    6: "ROTATE_270",
+    7: "TRANSVERSE",
+    8: "ROTATE_90",
+}
 
 
 def as_images(name: str, images: Any) -> tuple[list[Any], bool]:
@@ -19,7 +28,7 @@ def as_images(name: str, images: Any) -> tuple[list[Any], bool]:
     if keras.ops.is_tensor(images):
         images = keras.ops.convert_to_numpy(images)
     if isinstance(images, np.ndarray) and images.dtype.kind in "biuf":
-        if images.ndim == 2 or (images.ndim == 3 and images.shape[2] in (1, 3, 4)):
+        if images.ndim == 2 or (images.ndim == 3 and images.shape[2] <= 4):
             return [images], True
         if images.ndim == 3 and len(images) == 3:
             raise InputError(
@@ -27,7 +36,7 @@ def as_images(name: str, images: Any) -> tuple[list[Any], bool]:
                 "three grey ones, pass a list."
             )
         return list(as_8_bit(images, f"`{name}`")), False  # One scale for the whole batch.
-    if isinstance(images, str | bytes | os.PathLike | Image.Image):
+    if isinstance(images, str | bytes | os.PathLike | Image.Image | io.IOBase):
         return [images], True
     if isinstance(images, dict | set) or not hasattr(images, "__iter__"):
         raise InputError(f"`{name}` must be an image or a list of images, not {images!r:.80}.")
@@ -38,19 +47,20 @@ def read_image(source: Any, name: str) -> Image.Image:
     """The upright image as it looks on a white page, in mode "RGB" or "L".
 
     Args:
-        source: A path, the bytes of a file, a Pillow image, or (height, width[, channels]).
+        source: A path, a file or its bytes, a Pillow image, or (height, width[, channels]).
         name: What messages call it, unless it is a path.
     """
     if isinstance(source, np.ndarray) or keras.ops.is_tensor(source):
         return _flattened(_from_array(keras.ops.convert_to_numpy(source), name), name)
-    if not isinstance(source, str | bytes | os.PathLike | Image.Image):
+    if not isinstance(source, str | bytes | os.PathLike | Image.Image | io.IOBase):
         raise InputError(f"{name} must be a path, a Pillow image or an array: {source!r:.60}.")
     name = str(source) if isinstance(source, str | os.PathLike) else name
     try:
         if isinstance(source, Image.Image):
-            return _flattened(ImageOps.exif_transpose(source), name)
-        with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source) as image:
-            return _flattened(ImageOps.exif_transpose(image), name)
+            return _upright(source, name)
+        file: Any = io.BytesIO(source) if isinstance(source, bytes) else source
+        with Image.open(file) as image:
+            return _upright(image, name)
     except Image.DecompressionBombError:
         raise InputError(
             f"{name} has more than the limit of {2 * (Image.MAX_IMAGE_PIXELS or 0):,} pixels. "
@@ -60,7 +70,7 @@ def read_image(source: Any, name: str) -> Image.Image:
         raise InputError(f"{name} is not an image that Pillow reads. Save it as PNG.") from None
     except InputError:
         raise
-    except (OSError, SyntaxError, ValueError, EOFError) as error:
+    except Exception as error:  # Each of Pillow's decoders has failures of its own.
         problem = getattr(error, "strerror", None) or f"damaged or cut off ({first_line(error)})"
         raise InputError(f"Cannot read the image {name}: {problem}.") from None
 
@@ -77,7 +87,8 @@ def as_8_bit(values: np.ndarray, name: str) -> np.ndarray:
     elif low >= 0 and high <= 1 and (values.dtype.kind in "bf" or high == 0):
         white = 1
     elif low >= 0 and 1 < high <= 255 and (high >= _CLEARLY_8_BIT or not (values % 1).any()):
-        white = 255
+        has_other_alpha = values.shape[2:][-1:] == (4,) and values[..., 3].max() <= 1
+        white = None if has_other_alpha else 255
     if white is None:
         raise InputError(
             f"The range of {name} is ambiguous: {values.dtype} from {low:.4g} to {high:.4g}. Pass "
@@ -94,15 +105,33 @@ def _from_array(values: np.ndarray, name: str) -> Image.Image:
     return Image.fromarray(as_8_bit(values, name))
 
 
+def _upright(image: Image.Image, name: str) -> Image.Image:
+    """`ImageOps.exif_transpose` would also rewrite the tags, and fail on any odd one."""
+    image.load()  # Some decoders turn the image themselves, and then drop the tag.
+    turn, flat = (
+        _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1)),
+        _flattened(image, name),
+    )
+    return flat if turn is None else flat.transpose(Image.Transpose[turn])
+
+
+def _from_16_bit(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion would clip at 255."""
+    values, tags = np.asarray(image), getattr(image, "tag_v2", {})
+    shares = values / (2 ** tags.get(ExifTags.Base.BitsPerSample, [16])[0] - 1)
+    if tags.get(ExifTags.Base.PhotometricInterpretation) == 0:  # White is zero.
+        shares = 1 - shares
+    shares[values == image.info.get("transparency", -1)] = 1
+    return Image.fromarray(np.rint(255 * shares).astype(np.uint8))
+
+
 def _flattened(image: Image.Image, name: str) -> Image.Image:
     if not image.width or not image.height:
         raise InputError(f"{name} has no pixels.")
-    if image.mode.startswith("I;16"):  # Pillow's own conversion would clip at 255.
-        return Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
+    if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
+        return _from_16_bit(image)
     if image.mode in ("I", "F"):
-        values = np.asarray(image)
-        is_16_bit = image.mode == "I" and values.min() >= 0 and 255 < values.max() <= 65535
-        return _from_array(values.astype(np.uint16) if is_16_bit else values, name)
+        return _from_array(np.asarray(image), name)
     if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
         return _by_profile(image, profile, name)
     mode = "L" if image.mode in ("1", "L", "LA", "La") else "RGB"
@@ -110,7 +139,7 @@ def _flattened(image: Image.Image, name: str) -> Image.Image:
         image = image.convert("LA") if image.mode == "La" else image
         page = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(page, image.convert("RGBA"))
-    return image if image.mode == mode else image.convert(mode)
+    return image.convert(mode)
 
 
 def _by_profile(image: Image.Image, profile: bytes, name: str) -> Any:

@@ -18,6 +18,9 @@ from zoo.data.tfds import tfds_images
 from zoo.errors import InputError, report
 from zoo.files import PathLike
 
+_HIDDEN = (".", "__MACOSX")
+_SPLITS = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
+
 
 class LabelledImages:
     """(image, label), where an image is a path, a Pillow image or an array.
@@ -26,7 +29,8 @@ class LabelledImages:
     again for each batch, and their pixels are never kept.
 
     Attributes:
-        labels: The classes in order: numbers by value, names by the alphabet.
+        labels: The classes in order: that of `names` or of the data set, or else numbers by
+            value and names by the alphabet.
         size: The images' (height, width), or None if they differ.
         channels: 1 if all are grey, or else 3.
 
@@ -59,25 +63,31 @@ class LabelledImages:
         examples, stray = [], []
         for path in _files(root):
             label, *below = path.relative_to(root).parts
-            is_hidden = any(part.startswith((".", "__MACOSX")) for part in (label, *below))
+            is_hidden = any(part.startswith(_HIDDEN) for part in (label, *below))
             if below and not is_hidden and is_image_name(path):
                 examples.append((str(path), label))
             else:
                 stray.append(path)
         if not examples:
             raise InputError(f"{root} needs a subfolder of images for each class, but has none.")
-        if {"train", "test"} <= (found := {label.casefold() for _, label in examples}) and all(
-            len(Path(path).relative_to(root).parts) > 2 for path, _ in examples
-        ):
-            raise InputError(f"{root} holds the splits {sorted(found)}. Name one of them.")
+        classes = {label for _, label in examples}
+        if len({label.casefold() for label in classes} & _SPLITS) > 1:
+            raise InputError(f"{root} holds the splits {sorted(classes)}. Name one of them.")
         if stray:
             report(f"Skipped {len(stray):,} file(s) that are no class's image, first {stray[0]}.")
+        folders = {x.name for x in root.iterdir() if x.is_dir() and not x.name.startswith(_HIDDEN)}
+        if folders - classes:
+            report(
+                f"{sorted(folders - classes)} in {root} hold no images, so they are not classes."
+            )
         return cls(examples, str(root))
 
     @classmethod
     def from_arrays(cls, images: Any, labels: Any, names: Sequence[str] | None = None) -> Self:
         """(count, height, width[, channels]) and (count,) labels; `names` names the numbers."""
-        items, targets = as_images("images", images)[0], np.asarray(labels)
+        (items, is_one), targets = as_images("images", images), np.asarray(labels)
+        if is_one:
+            raise InputError("`images` must have shape (count, height, width[, channels]).")
         if targets.shape not in ((len(items),), (len(items), 1)):
             raise InputError(f"{len(items)} images need as many labels, not {targets.shape}.")
         found = targets.ravel().tolist()
@@ -86,7 +96,7 @@ class LabelledImages:
                 f"With {len(names)} `names`, the labels must be 0 to {len(names) - 1}."
             )
         found = found if names is None else [names[int(index)] for index in found]
-        return cls(zip(items, found, strict=True), "the arrays")
+        return cls(zip(items, found, strict=True), "the arrays")._ordered(names)
 
     @classmethod
     def from_tfds(
@@ -94,15 +104,22 @@ class LabelledImages:
     ) -> Self:
         """A tensorflow-datasets set. Its encoded images are copied to a temporary file."""
         labels: list[Any] = []
+        examples, names = tfds_images(name, split, data_dir)
 
         def contents() -> Iterator[bytes]:
-            for content, label in tfds_images(name, split, data_dir):
+            for content, label in examples:
                 labels.append(label)
                 yield content
 
         data = cls.__new__(cls)
         data._open(_Spool(contents()), labels, f"{name} ({split})")
-        return data
+        return data._ordered(names)
+
+    def _ordered(self, names: Sequence[str] | None) -> Self:
+        """Output n of a model is then the class that the data calls n."""
+        if names is not None:
+            self.labels = [label_of(name, "`names`") for name in names]
+        return self
 
     def _open(self, images: Any, labels: Sequence[Any], name: str) -> None:
         if not labels:

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from zoo.data.downloads import multi30k_file
 from zoo.data.lines import read_lines, require_rereadable
@@ -42,7 +42,8 @@ class ParallelText:
         self._count, usable = 0, False
         for pair in self._read():
             self._count += 1
-            if isinstance(pair, str) or [isinstance(text, str) for text in pair] != [True, True]:
+            is_row = hasattr(pair, "__getitem__") and not isinstance(pair, str | Mapping)
+            if not is_row or [isinstance(text, str) for text in pair] != [True, True]:
                 raise InputError(f"Pair {self._count} of {name} is not two strings: {pair!r}.")
             usable = usable or all(text.strip() for text in pair)
         if not usable:
@@ -77,7 +78,7 @@ class ParallelText:
                 Not needed for two columns, with no header or with "source" and "target".
             encoding: As in `read_lines`.
         """
-        if columns is not None and len(columns) != 2:
+        if columns is not None and not len(columns) == len(set(columns)) == 2:
             raise InputError(f"`columns` must name a source and a target, not {columns!r}.")
         require_rereadable(path)
         return cls(lambda: _tsv_pairs(path, columns, encoding), str(path))
@@ -176,7 +177,12 @@ def _find_columns(
             indices.append(column - 1)
         else:
             raise InputError(f"{place}: no column {column!r} among {first}. Numbers start at 1.")
-    return indices, header is not None or any(isinstance(c, str) for c in columns or ())
+    # Two codes such as "en" and "de" name the languages.
+    codes = {first[index].strip() for index in indices}
+    has_codes = len(codes) == 2 and all(re.fullmatch(r"[a-z]{2}|[A-Z]{2}", code) for code in codes)
+    return indices, has_codes or header is not None or any(
+        isinstance(c, str) for c in columns or ()
+    )
 
 
 def _name(cell: str) -> str:

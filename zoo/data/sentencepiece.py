@@ -1,9 +1,12 @@
 """A SentencePiece vocabulary, learned from text."""
 
+import functools
 import io
 import random
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import sentencepiece
 
@@ -13,6 +16,11 @@ PAD_ID, UNKNOWN_ID, START_ID, END_ID = range(4)
 
 _FIXED_PIECES = 4 + 256  # The special tokens, and one piece for each byte.
 _MAX_SAMPLE = 500_000
+_SPACES: dict[str, Any] = {
+    "add_dummy_prefix": True,
+    "escape_whitespaces": True,
+    "remove_extra_whitespaces": True,
+}
 
 
 class SentencePieces:
@@ -31,8 +39,12 @@ class SentencePieces:
             raise InputError(f"`vocab_size` must be at least {_FIXED_PIECES + 40}: {vocab_size}.")
         sample = _sample(texts)
         model = io.BytesIO()
+        sentencepiece.set_min_log_level(2)
         try:
             sentencepiece.SentencePieceTrainer.train(
+                normalizer=sentencepiece.SentencePieceNormalizer(
+                    norm_map=_normalisation(), **_SPACES
+                ),
                 sentence_iterator=iter(sample),
                 model_writer=model,
                 model_type="bpe",
@@ -45,7 +57,6 @@ class SentencePieces:
                 unk_id=UNKNOWN_ID,
                 bos_id=START_ID,
                 eos_id=END_ID,
-                minloglevel=2,
             )
         except (RuntimeError, ValueError) as error:
             reason = str(error).rpartition("] ")[2].partition(" Increase")[0]
@@ -72,6 +83,18 @@ class SentencePieces:
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._processor.decode(list(ids)))
+
+
+@functools.cache
+def _normalisation() -> list[tuple[str, str]]:
+    """Joins accents and evens out spaces. The default rule would also turn 10\u2076 into 106."""
+    rules = {"\ufeff": " "}
+    for character in map(chr, range(0x3100)):
+        if character.isspace() and character != " ":
+            rules[character] = " "
+        elif (parts := unicodedata.normalize("NFD", character)) != character:
+            rules[parts] = unicodedata.normalize("NFC", character)
+    return [(before, after) for before, after in rules.items() if before != after]
 
 
 def _sample(texts: Iterable[str]) -> list[str]:

@@ -4,6 +4,10 @@ import itertools
 import re
 from collections.abc import Callable
 
+# Scripts that put no spaces between words: Thai to Myanmar, Khmer, kana and Han.
+UNSPACED = re.compile(
+    "[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uff66-\uff9f\U00020000-\U0003ffff]"
+)
 # From the best place to the worst: after a sentence, after a clause, between words, anywhere.
 _SENTENCE_END = re.compile(r"(?<=[.!?…])[\"'”»)]*\s+|(?<=[。\uff01\uff1f])")
 _LESSER_BREAKS = (re.compile(r"(?<=[,;:])\s+|(?<=[、\uff0c])"), re.compile(r"\s+"))

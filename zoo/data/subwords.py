@@ -100,7 +100,9 @@ class Subwords:
         return text
 
     def pieces(self, ids: Sequence[int]) -> list[str]:
-        """Each id's entry in the vocabulary."""
+        """Each id's entry in the vocabulary, or its text where entries are spelled in bytes."""
+        if isinstance(self._tokenizer.decoder, decoders.ByteLevel):
+            return [self._tokenizer.decode([index], skip_special_tokens=False) for index in ids]
         return [self._tokenizer.id_to_token(index) or f"<{index}>" for index in ids]
 
     def piece(self, token_id: int) -> str:

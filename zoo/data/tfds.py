@@ -27,8 +27,10 @@ def tfds_records(
     return lambda: (to_python(example, info.features) for example in dataset.as_numpy_iterator())
 
 
-def tfds_images(name: str, split: str, data_dir: PathLike | None) -> Iterator[tuple[bytes, Any]]:
-    """Streams each encoded image with the name of its class."""
+def tfds_images(
+    name: str, split: str, data_dir: PathLike | None
+) -> tuple[Iterator[tuple[bytes, Any]], list[str]]:
+    """A stream of each encoded image with the name of its class, and all the names."""
     features = _load(name, split, data_dir)[1].features
     import tensorflow_datasets as tfds
 
@@ -40,9 +42,9 @@ def tfds_images(name: str, split: str, data_dir: PathLike | None) -> Iterator[tu
 
     image, label = only(tfds.features.Image, "image"), only(tfds.features.ClassLabel, "label")
     dataset, _ = _load(name, split, data_dir, decoders={image: tfds.decode.SkipDecoding()})
-    for example in dataset.as_numpy_iterator():
-        index = int(example[label])
-        yield example[image], features[label].int2str(index) if index >= 0 else None
+    names = list(features[label].names)
+    examples = ((example[image], example[label]) for example in dataset.as_numpy_iterator())
+    return ((content, names[index] if index >= 0 else None) for content, index in examples), names
 
 
 def _load(name: str, split: str, data_dir: PathLike | None, **options: Any) -> tuple[Any, Any]:

@@ -23,6 +23,7 @@ ARCHITECTURES = {
     "marian": ("MarianMTModel",),
 }
 _FINE_TUNING: dict[str, Any] = {"optimizer": "adam", "learning_rate": 1e-4, "warmup_steps": 100}
+SHAPE = ("encoder_layers", "decoder_layers", "num_heads", "decoder_num_heads", "positions")
 _SIDES = ("encoder", "decoder")
 
 
@@ -35,7 +36,7 @@ def load(repository: Repository, changes: dict[str, Any]) -> Translator:
     generation = {**settings, **repository.json("generation_config.json", {})}
     shape = (_t5_config if family == "t5" else _marian_config)(settings)
     config = TranslatorConfig(**shape, **_token_ids(generation), **_FINE_TUNING)
-    config.replace(**changes)  # A wrong setting shows before the weights are fetched.
+    table.require_unchanged(config, config.replace(**changes), *SHAPE)
 
     tensors = read_tensors(repository)
     tokenizer: Any

@@ -29,6 +29,8 @@ class TranslatorConfig(Config):
     Attributes:
         vocab_size: The pieces in the one table that source, target and output share.
         max_length: The length limit in tokens, the end token included.
+        split_length: A longer source is translated sentence by sentence. A model drops the
+            sentences of a text that is much longer than those it has learned from.
         norm_first: Norms come before each sublayer; the paper has them after.
         optimizer: "muon" (with Adam for tables, biases and norms) or "adam".
         learning_rate: The peak, reached after `warmup_steps`, from which it falls to 0.
@@ -47,6 +49,7 @@ class TranslatorConfig(Config):
 
     vocab_size: int = 8000
     max_length: int = 256
+    split_length: int | None = None
     encoder_layers: int = 4
     decoder_layers: int = 4
     dim: int = 128

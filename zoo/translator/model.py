@@ -84,6 +84,8 @@ class Translator(ZooModel):
             max_length = recipe.length_at(percentile, corpus, tokenizer)
         if max_length is not None:
             config = config.replace(max_length=max_length)
+        if "split_length" not in settings:
+            config = config.replace(split_length=recipe.length_at(99.5, corpus, tokenizer))
         return cls(config.replace(vocab_size=len(tokenizer)), tokenizer)
 
     @property
@@ -122,7 +124,7 @@ class Translator(ZooModel):
     ) -> Any:
         """Translates a list of texts into a list in the same order, or one text into one.
 
-        A blank text gives "". A text over the model's length limit is translated in parts, and a
+        A blank text gives "". A text longer than the model is used to is translated in parts, and a
         translation that reaches `max_length` is cut; both come with a `DataWarning`.
 
         Args:

@@ -8,7 +8,7 @@ from typing import Any
 
 import keras_attn as ka
 from zoo.data.batching import map_by_length
-from zoo.data.splitting import split_to_fit
+from zoo.data.splitting import UNSPACED, split_to_fit
 from zoo.errors import InputError, positive_int, report
 from zoo.texts import preview
 from zoo.translator.config import TranslatorConfig
@@ -64,7 +64,7 @@ def translate(
     search: Search,
 ) -> list[list[Translation]]:
     """The ranked candidates for each text."""
-    parts = _sources(tokenizer, config.max_length, texts, prefix)
+    parts = _sources(tokenizer, config, texts, prefix)
     sources = [source for text_parts in parts for source in text_parts]
     found = iter(
         map_by_length(
@@ -85,7 +85,7 @@ def translate(
     if cut:
         report(
             f"{len(cut):,} translation(s) reached the most tokens allowed and were cut there, "
-            f"first that of {preview(cut[0])}. `max_length` allows more."
+            f"first that of {preview(cut[0])}. To allow more, translate with a `max_length`."
         )
     return results
 
@@ -93,21 +93,28 @@ def translate(
 def corpus_scores(translations: Sequence[str], references: Sequence[str]) -> dict[str, float]:
     import sacrebleu
 
-    arguments: Any = (list(translations), [list(references)])
+    found, expected = list(translations), [list(references)]
+    text, splitter = "".join(references), "13a"
+    if len(UNSPACED.findall(text)) > len(text) / 2:  # Or a sentence would be one word.
+        splitter = "char"
+        report("The references have no spaces between words, so BLEU counts characters.")
     return {
-        "bleu": sacrebleu.corpus_bleu(*arguments).score,
-        "chrf": sacrebleu.corpus_chrf(*arguments).score,
+        "bleu": sacrebleu.corpus_bleu(found, expected, tokenize=splitter).score,
+        "chrf": sacrebleu.corpus_chrf(found, expected).score,
     }
 
 
-def _sources(tokenizer: Any, limit: int, texts: list[str], prefix: str) -> list[list[list[int]]]:
+def _sources(
+    tokenizer: Any, config: TranslatorConfig, texts: list[str], prefix: str
+) -> list[list[list[int]]]:
     """The ids of each text's parts: none if it is blank, several if it is over the limit."""
 
     def count_tokens(text: str) -> int:
         return len(tokenizer.encode([prefix + text])[0])
 
-    if count_tokens("") > limit:
-        raise InputError(f"`prefix` alone is over the model's length limit of {limit} tokens.")
+    if not isinstance(prefix, str) or count_tokens("") > config.max_length:
+        raise InputError(f"`prefix` must be a string within the length limit, not {prefix!r:.60}.")
+    limit = min(config.split_length or config.max_length, config.max_length)
     sources: list[list[list[int]]] = []
     long = []
     for text, ids in zip(texts, tokenizer.encode([prefix + text for text in texts]), strict=True):
@@ -117,12 +124,12 @@ def _sources(tokenizer: Any, limit: int, texts: list[str], prefix: str) -> list[
             sources.append([ids])
         else:
             # A sentence that is somewhat too long still fares better whole than in halves.
-            parts = split_to_fit(text, count_tokens, limit, most=2 * limit)
+            parts = split_to_fit(text, count_tokens, limit, most=2 * config.max_length)
             sources.append(tokenizer.encode([prefix + part for part in parts]))
-            long.append(text)
+            long += [text] * (len(parts) > 1 or len(ids) > config.max_length)
     if long:
         report(
-            f"{len(long):,} text(s) are over the model's length limit of {limit} tokens and are "
+            f"{len(long):,} text(s) are over the {limit} tokens that the model is used to, and are "
             f"translated sentence by sentence, first {preview(long[0])}."
         )
     return sources

@@ -47,9 +47,7 @@ def rebuild(
 
 
 def _build(stored: ViTConfig, tensors: Tensors, wanted: ViTConfig, **kwargs: Any) -> ViT:
-    for name in ("num_layers", "positions", "pooling"):
-        if getattr(stored, name) != getattr(wanted, name):
-            raise InputError(f"The stored weights are for `{name}={getattr(stored, name)!r}`.")
+    table.require_unchanged(stored, wanted, "num_layers", "num_heads", "positions", "pooling")
     model = ViT(wanted, **kwargs)
     new = [] if stored.labels == wanted.labels or model.head is None else model.head.weights
     rows = [row for row in names.rows(wanted) if not (new and row.ours.startswith("head"))]
@@ -66,9 +64,11 @@ def _wanted(
     config = stored.resized(changes["image_size"]) if "image_size" in changes else stored
     head: dict[str, Any] = {"task": task, "labels": labels}
     if labels != stored.labels:
-        head |= {"multi_label": False, "pooler": False}
+        head |= {"multi_label": False, "pooler": False, "freeze": False}
     if changes.get("freeze"):
         head |= {"optimizer": "adam", "learning_rate": _HEAD_ALONE_RATE}
+    elif stored.freeze and not {**head, **changes}.get("freeze", True):
+        head["learning_rate"] = _FINE_TUNING["learning_rate"]
     return config.replace(**{**head, **changes})
 
 

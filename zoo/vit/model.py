@@ -103,6 +103,10 @@ class ViT(ZooModel):
             for layer in filter(None, (self.pooler, self.head)):
                 layer.build((None, self.config.dim))
 
+    def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        self._require_prepared(inputs)
+        return super().__call__(inputs, *args, **kwargs)
+
     def call(self, inputs: Any, training: bool | None = None) -> Any:
         if not ops.is_tensor(inputs) or "float" not in keras.backend.standardize_dtype(
             inputs.dtype
@@ -178,7 +182,8 @@ class ViT(ZooModel):
 
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
         """As in Keras, on prepared pixels."""
-        self._is_corpus(x)
+        if self._is_corpus(x):
+            raise InputError("`predict` takes prepared pixels. For a corpus, use `score`.")
         return super().predict(x, *args, **kwargs)
 
     def save_pretrained(self, folder: PathLike) -> None:
@@ -207,10 +212,17 @@ class ViT(ZooModel):
             raise InputError(f"A ViT takes zoo.LabelledImages, not {type(data).__name__}.")
 
     def _is_corpus(self, x: Any, y: Any = None) -> bool:
-        white = preparation.normalised(self.config, 255.0).max()
-        if isinstance(x, np.ndarray) and (x.dtype.kind != "f" or x[:64].max() > 8 * max(1, white)):
-            raise InputError(_UNPREPARED)
+        is_batches = hasattr(x, "element_spec") or isinstance(x, keras.utils.PyDataset)
+        self._require_prepared(keras.tree.flatten(next(iter(x), [None]))[0] if is_batches else x)
         return super()._is_corpus(x, y)
+
+    def _require_prepared(self, pixels: Any) -> None:
+        """Looks at values where there are any: not while a graph is being traced."""
+        if isinstance(pixels, np.ndarray) or type(pixels).__name__ in _WITH_VALUES:
+            some = ops.convert_to_numpy(pixels[:64])
+            white = preparation.normalised(self.config, 255.0).max()
+            if some.dtype.kind in "iub" or some.max(initial=0) > 8 * max(1, white):
+                raise InputError(_UNPREPARED)
 
     def _training_batches(self, corpus: Any, shuffle: bool, batch_size: int | None) -> Any:
         return self.batches(corpus, shuffle, batch_size, recipe.augmentation(self.config))
@@ -219,6 +231,7 @@ class ViT(ZooModel):
         return recipe.compile_arguments(self.config)
 
 
+_WITH_VALUES = ("EagerTensor", "ArrayImpl")  # TensorFlow's and JAX's.
 _UNPREPARED = (
     "A ViT is called on the normalised floats that `prepare` makes. Raw images go to `classify` "
     "or `embed`, or with their labels into `zoo.LabelledImages`."

@@ -9,6 +9,8 @@ from PIL import Image
 from zoo.data.images import read_image
 from zoo.vit.config import ViTConfig
 
+_THINNEST = 64
+
 
 def fitted(config: ViTConfig, source: Any, name: str) -> np.ndarray:
     """uint8 (height, width, channels). Pillow resizes, as it did when checkpoints were trained."""
@@ -20,6 +22,9 @@ def fitted(config: ViTConfig, source: Any, name: str) -> np.ndarray:
     image = read_image(source, name).convert("L" if config.channels == 1 else "RGB")
     target = (config.resize_to or config.image_size)[::-1]
     if len(target) == 1:
+        # The ends of a very thin image are cut off anyway, and would be blown up first.
+        x, y = (max(0, side - _THINNEST * min(image.size)) // 2 for side in image.size)
+        image = image.crop((x, y, image.width - x, image.height - y))
         target = tuple(side * target[0] // min(image.size) for side in image.size)
     image = image.resize((target[0], target[1]), Image.Resampling[config.resample.upper()])
     left, top = (image.width - width) // 2, (image.height - height) // 2

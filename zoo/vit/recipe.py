@@ -10,6 +10,7 @@ import keras_attn as ka
 from zoo.config import recipe_optimizer
 from zoo.data.batching import EMPTY, Batches
 from zoo.data.labelled_images import LabelledImages
+from zoo.errors import InputError
 from zoo.labels import label_indices
 from zoo.vit import preparation
 from zoo.vit.config import ViTConfig
@@ -60,6 +61,7 @@ class ImageBatches(Batches):
         seed: int | None,
         fixed_shapes: bool,
     ) -> None:
+        _refuse_mixing(augment)
         self._config, self._data, self._augment = config, data, augment
         self._size, self._fixed_shapes = batch_size or config.batch_size, fixed_shapes
         indices = label_indices(config, data.labels, data.name)
@@ -89,3 +91,12 @@ class ImageBatches(Batches):
 
     def _shape(self, example: np.ndarray) -> tuple[int | None, ...]:
         return (None, *example.shape[1:])
+
+
+def _refuse_mixing(augment: Any) -> None:
+    if isinstance(augment, keras.layers.MixUp | keras.layers.CutMix):
+        raise InputError(f"{type(augment).__name__} would mix the images, but not their labels.")
+    if augment is not None and not callable(augment):
+        raise InputError("`augment` must be one layer. Join several in a `keras.layers.Pipeline`.")
+    for layer in getattr(augment, "layers", ()):
+        _refuse_mixing(layer)
