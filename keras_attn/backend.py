@@ -130,7 +130,8 @@ def replica_count() -> int:
 def dropout(x: Tensor, rate: float, seeds: keras.random.SeedGenerator) -> Tensor:
     """Zeroes a share `rate` of `x`, and scales the rest up to keep the mean."""
     if NAME != "tensorflow":
-        return keras.random.dropout(x, rate, seed=seeds)
+        # Without a noise shape, PyTorch would draw from its global state and not from `seeds`.
+        return keras.random.dropout(x, rate, noise_shape=ops.shape(x), seed=seeds)
     import tensorflow as tf
 
     # Random numbers are most of the cost on a CPU, so each 32-bit draw decides two elements.

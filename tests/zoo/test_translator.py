@@ -72,7 +72,7 @@ def test_candidates_are_ranked(trained):
 
 
 def test_nothing_is_cut_without_a_word(trained):
-    with pytest.warns(zoo.DataWarning, match="1 text.* over the model's length limit of 8"):
+    with pytest.warns(zoo.DataWarning, match="1 text.* over the 5 tokens"):
         assert trained.translate(" ".join(SOURCES[:30])) == " ".join(TARGETS[:30])
     with pytest.warns(zoo.DataWarning, match="were cut there, first that of 'old dog.'"):
         assert trained.translate("old dog.", max_length=1) == "Hund"

@@ -88,7 +88,7 @@ class SentencePieces:
 @functools.cache
 def _normalisation() -> list[tuple[str, str]]:
     """Joins accents and evens out spaces. The default rule would also turn 10\u2076 into 106."""
-    rules = {"\ufeff": " "}
+    rules = dict.fromkeys("\ufeff\u200b", " ")
     for character in map(chr, range(0x3100)):
         if character.isspace() and character != " ":
             rules[character] = " "
