@@ -63,7 +63,7 @@ def family_of(settings: dict[str, Any]) -> Any:
 def _serves(settings: dict[str, Any], stem: str, task: str) -> bool:
     """Whether the checkpoint's head may be of use for the task."""
     architecture = (settings.get("architectures") or [None])[0]
-    own = (None, stem + names.HEADS.get(task, ""))
+    own = (None, f"{stem}Model", stem + names.HEADS.get(task, ""))
     return architecture in own or (task, architecture) == ("fill", "BertForPreTraining")
 
 
