@@ -9,7 +9,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_attn import backend, recording
+from keras_attn import recording
+from keras_attn.backend.compiling import eagerly
 from keras_attn.checks import Tensor
 
 
@@ -62,7 +63,7 @@ def attention_maps(
     """
     if not model.built:  # Building calls the layers too, on placeholders.
         model(inputs, **arguments)
-    with recording.listening() as record, backend.eagerly():
+    with recording.listening() as record, eagerly():
         model(inputs, training=False, **arguments)
     if not record.layers:
         raise ValueError(f"'{model.name}' ran no `keras_attn.MultiHeadAttention`.")

@@ -62,9 +62,9 @@ def test_only_public_names_cross_packages(folder, package):
     assert {name for _, name in imports(folder) if is_within(name, [package.__name__])} <= public
 
 
-def test_one_module_knows_the_backends():
-    users = {path.name for path, name in imports("keras_attn") if is_within(name, BACKENDS)}
-    assert users == {"backend.py"}
+def test_one_folder_knows_the_backends():
+    users = {path.parent for path, name in imports("keras_attn") if is_within(name, BACKENDS)}
+    assert users == {ROOT / "keras_attn/backend"}
 
 
 @pytest.mark.parametrize("package", [ka, ka.plots, zoo])

@@ -5,16 +5,12 @@ from typing import Any, NamedTuple
 import keras
 from keras import ops
 
+from keras_attn.backend.kernels import take_rows
 from keras_attn.checks import Tensor, positive_int
-from keras_attn.decoding.search import (
-    SearchResult,
-    Step,
-    is_end,
-    log_probabilities,
-    no_result,
-    pick,
-    start_and_limits,
-)
+from keras_attn.decoding import loop
+from keras_attn.decoding.loop import Progress, Step, Task
+from keras_attn.decoding.search import SearchResult, no_result
+from keras_attn.functional.ranking import likeliest, pick
 
 _NEVER = float("-inf")
 
@@ -59,19 +55,23 @@ def beam_search(
     >>> tuple(found.ids.shape), ops.convert_to_numpy(found.ids)[0, 0].tolist()
     ((1, 2, 3), [2, 3, 0])
     """
-    size, n_best = check_beams(beam_size, n_best)
-    start_ids, limits = start_and_limits(start_ids, max_length, limits)
-    batch, slots = ops.shape(start_ids)[0], ops.arange(max_length)
-    first_row = ops.arange(batch)[:, None] * size
+    task = loop.task_for(step, state, start_ids, max_length, end_id, limits)
+    return follow_beams(task, length_penalty, *check_beams(beam_size, n_best))
+
+
+def follow_beams(task: Task, length_penalty: Tensor, size: int, n_best: int) -> SearchResult:
+    slots = ops.arange(task.max_length)
 
     def penalised(log_probs: Tensor, length: Tensor) -> Tensor:
         return log_probs / ops.power(ops.cast(length, "float32"), length_penalty)
 
-    def body(index: Tensor, done: Tensor, live: _Beams, found: SearchResult) -> tuple[Any, ...]:
-        logits, state = step(ops.reshape(live.last, (-1,)), index, live.state)
-        log_probs, parents, tokens = _candidates(log_probabilities(logits, end_id), live.log_probs)
+    def advance(index: Tensor, now: Progress) -> Progress:
+        done, limits, shared, live, found = now
+        logits, state = task.step(ops.reshape(live.last, (-1,)), index, live.state, shared)
+        logits = loop.checked_logits(logits, task.end_id)
+        log_probs, parents, tokens = _candidates(logits, live.log_probs)
         ids = ops.where(ops.equal(slots, index), tokens[:, :, None], pick(live.ids, parents))
-        ended, length = is_end(tokens, end_id), index + 1
+        ended, length = loop.is_end(tokens, task.end_id), index + 1
 
         finishes = ops.logical_or(ended[:, :size], (length >= limits)[:, None])
         finishes = ops.logical_and(finishes, ops.logical_not(done)[:, None])
@@ -84,6 +84,7 @@ def beam_search(
         found = _best_of(found, new)
 
         log_probs, kept = ops.top_k(ops.where(ended, _NEVER, log_probs), size)
+        first_row = ops.arange(ops.shape(done)[0])[:, None] * size
         rows = ops.reshape(first_row + pick(parents, kept), (-1,))
         live = _Beams(pick(tokens, kept), pick(ids, kept), log_probs, _take_rows(state, rows))
 
@@ -92,21 +93,19 @@ def beam_search(
         settled = ops.logical_or(
             found.scores[:, n_best - 1] >= at_best, found.scores[:, -1] >= as_it_stands
         )
-        return length, ops.logical_or(done, ops.logical_or(settled, length >= limits)), live, found
+        done = ops.logical_or(done, ops.logical_or(settled, length >= limits))
+        return Progress(done, limits, shared, live, found)
 
-    def keep_going(index: Tensor, done: Tensor, live: _Beams, found: SearchResult) -> Tensor:
-        return ops.logical_not(ops.all(done))
-
-    found = no_result((batch, size), max_length, _NEVER)
+    batch = ops.shape(task.start_ids)[0]
+    found = no_result((batch, size), task.max_length, _NEVER)
     live = _Beams(
-        last=found.lengths + start_ids[:, None],
+        last=found.lengths + task.start_ids[:, None],
         ids=found.ids,
         # All beams start alike, so only one may grow.
         log_probs=ops.where(ops.arange(size) == 0, 0.0, found.scores),
-        state=_take_rows(state, ops.arange(batch * size) // size),
+        state=_take_rows(task.state, ops.arange(batch * size) // size),
     )
-    found = ops.while_loop(keep_going, body, (ops.zeros((), "int32"), limits < 1, live, found))[-1]
-    return SearchResult(*(field[:, :n_best] for field in found))
+    return SearchResult(*(field[:, :n_best] for field in loop.run(task, advance, live, found)))
 
 
 def check_beams(beam_size: int, n_best: int) -> tuple[int, int]:
@@ -116,15 +115,15 @@ def check_beams(beam_size: int, n_best: int) -> tuple[int, int]:
     return beam_size, n_best
 
 
-def _candidates(next_log_probs: Tensor, log_probs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _candidates(logits: Tensor, log_probs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The best extensions with their beam and token: twice the beam, as half of them may end."""
     batch, size = ops.shape(log_probs)
-    each = min(size + 1, next_log_probs.shape[-1])
-    best, tokens = ops.top_k(next_log_probs, each)
+    each = min(size + 1, logits.shape[-1])
+    best, tokens = likeliest(logits, each)
     totals = ops.reshape(best, (batch, size, each)) + log_probs[:, :, None]
     totals, chosen = ops.top_k(ops.reshape(totals, (batch, size * each)), size * min(2, each))
     tokens = pick(ops.reshape(tokens, (batch, size * each)), chosen)
-    return totals, ops.cast(chosen, "int32") // each, ops.cast(tokens, "int32")
+    return totals, ops.cast(chosen, "int32") // each, tokens
 
 
 def _best_of(old: SearchResult, new: SearchResult) -> SearchResult:
@@ -134,4 +133,4 @@ def _best_of(old: SearchResult, new: SearchResult) -> SearchResult:
 
 
 def _take_rows(state: Any, rows: Tensor) -> Any:
-    return keras.tree.map_structure(lambda x: ops.take(x, rows, axis=0), state)
+    return keras.tree.map_structure(lambda x: take_rows(x, rows), state)

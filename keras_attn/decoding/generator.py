@@ -7,9 +7,11 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_attn.backend import compiling
 from keras_attn.checks import Tensor, positive_int
 from keras_attn.decoding import beam, search
 from keras_attn.decoding.inference import InferenceFunction
+from keras_attn.decoding.loop import Task
 
 Rows = Sequence[Sequence[int]] | np.ndarray
 
@@ -95,7 +97,7 @@ class Generator:
     ) -> list[list[Hypothesis]]:
         """Up to `n_best` results for each prompt, best first; see `keras_attn.beam_search`."""
         beam_size, n_best = beam.check_beams(beam_size, n_best)
-        settings: dict[str, Any] = {"method": "beam", "beam_size": beam_size, "n_best": n_best}
+        settings: dict[str, Any] = {"method": "beam", "size": beam_size, "n_best": n_best}
         return self._generate(prompts, sources, max_length, [length_penalty], **settings)
 
     def sample(
@@ -159,50 +161,57 @@ class Generator:
         long_prompts: bool,
         **settings: Any,
     ) -> search.SearchResult:
-        slots = ops.shape(draws)[1]
-        step, state = self._start(prompts, prompt_mask, sources, slots, long_prompts)
-        common: dict[str, Any] = {"max_length": slots, "end_id": self._end_id, "limits": limits}
-        common |= {"step": step, "state": state, "start_ids": prompts[:, -1]}
+        slots, any_shape = ops.shape(draws)[1], not compiling.compiles_each_shape()
+        start = self._start(
+            prompts, prompt_mask, sources, None if any_shape else slots, long_prompts
+        )
+        task = Task(*start, prompts[:, -1], slots, self._end_id, limits, drops_finished=any_shape)
         if method == "beam":
-            return beam.beam_search(**common, length_penalty=knobs[0], **settings)
+            return beam.follow_beams(task, knobs[0], **settings)
         if method == "sample":
             top_p = knobs[1] if settings["use_top_p"] else None
-            choose = search.sampler(draws, knobs[0], settings["top_k"], top_p)
-            found = search.extend(**common, choose=choose)
+            found = search.extend(task, search.sampler(knobs[0], settings["top_k"], top_p), draws)
         else:
-            found = search.greedy_search(**common)
+            found = search.extend(task)
         return search.SearchResult(*(ops.expand_dims(field, 1) for field in found))
 
     def _start(
-        self, prompts: Tensor, mask: Tensor, sources: Tensor | None, slots: Tensor, prefill: bool
-    ) -> tuple[search.Step, Any]:
-        """Reads the sources and all but the last token of the prompts; returns the next step."""
+        self, prompts: Tensor, mask: Tensor, sources: Any, slots: Tensor | None, prefill: bool
+    ) -> tuple[Any, Any, Any]:
+        """Reads the sources and all but the last token of the prompts; returns a `Task`'s start."""
         context = sources
         for layer in self._encoder:
             context = layer(context)
-        if context is not None:
-            context = self._decoder.project_context(context)
+        context = () if context is None else self._decoder.project_context(context)
 
-        def decode(ids: Tensor, mask: Tensor, positions: Tensor, cache: Any, offset: Tensor) -> Any:
+        def decode(ids: Tensor, positions: Tensor, context: Any, **arguments: Any) -> Any:
             if self._embedding.positions is None:
                 x = self._embedding(ids)
-            else:  # A finished row goes on being computed, and must stay inside the table.
+            else:  # A finished row may go on being computed, and must stay inside the table.
                 last = (self._embedding.max_length or 2**31) - 1
                 x = self._embedding(ids, positions=ops.clip(positions, 0, last))
-            return self._decoder(x, context, padding_mask=mask, cache=cache, offset=offset)
+            return self._decoder(x, context or None, **arguments)
 
         batch, width = ops.shape(prompts)
         positions = ops.cumsum(ops.cast(mask, "int32"), axis=1) - 1
-        cache = self._decoder.init_cache(batch, width - 1 + slots)
+        cache = self._decoder.init_cache(batch, None if slots is None else width - 1 + slots)
         if prefill:
-            mask = ops.logical_and(mask, ops.not_equal(prompts, self._hidden_id))
-            _, cache = decode(prompts[:, :-1], mask[:, :-1], positions[:, :-1], cache, 0)
+            real = ops.logical_and(mask, ops.not_equal(prompts, self._hidden_id))[:, :-1]
+            _, cache = decode(
+                prompts[:, :-1],
+                positions[:, :-1],
+                context,
+                padding_mask=real,
+                cache=cache,
+                offset=0,
+            )
 
-        def step(tokens: Tensor, index: Tensor, state: Any) -> tuple[Tensor, Any]:
-            cache, first = state
-            ids = tokens[:, None]
-            real = ops.not_equal(ids, self._hidden_id)
-            hidden, cache = decode(ids, real, first + index, cache, width - 1 + index)
+        def step(tokens: Tensor, index: Tensor, state: Any, context: Any) -> tuple[Tensor, Any]:
+            (cache, first), ids = state, tokens[:, None]
+            real, offset = ops.not_equal(ids, self._hidden_id), width - 1 + index
+            hidden, cache = decode(
+                ids, first + index, context, padding_mask=real, cache=cache, offset=offset
+            )
             logits = (self._head or self._embedding.logits)(hidden)[:, 0]
             if self._banned_ids:
                 if not 0 <= min(self._banned_ids) <= max(self._banned_ids) < logits.shape[-1]:
@@ -212,7 +221,7 @@ class Generator:
                 logits = ops.add(logits, banned)
             return logits, (cache, first)
 
-        return step, (cache, positions[:, -1:])
+        return step, (cache, positions[:, -1:]), context
 
     def _limits(self, prompts: list[list[int]], max_length: int | Sequence[int]) -> list[int]:
         each = [max_length] * len(prompts) if np.ndim(max_length) == 0 else max_length

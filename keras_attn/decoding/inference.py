@@ -7,14 +7,14 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_attn import backend
+from keras_attn.backend import compiling
 
 
 class InferenceFunction:
     """Compiles a function of tensors for inference: NumPy arrays in, NumPy arrays out.
 
-    TensorFlow traces one graph for all shapes, JAX compiles one program for each shape, and
-    PyTorch runs without gradients. `pad` keeps the shapes few where that matters.
+    TensorFlow on a CPU traces one graph for all shapes. On an accelerator, and on JAX, XLA compiles
+    one program for each shape, and `pad` keeps the shapes few. PyTorch runs without gradients.
 
     Args:
         function: Positional arguments are tensors. Keyword arguments are plain settings, and each
@@ -42,14 +42,14 @@ class InferenceFunction:
 
     def padded_size(self, size: int) -> int:
         """`size`, or the next power of two where every new shape would compile again."""
-        return 1 << (size - 1).bit_length() if backend.compiles_each_shape() else size
+        return 1 << (size - 1).bit_length() if compiling.compiles_each_shape() else size
 
     def pad(
         self, rows: Sequence[Sequence[int]], pad_id: int, max_length: int | None = None
     ) -> np.ndarray:
         """Pads rows of ids on the right. It may add rows, and columns up to `max_length`."""
         longest = max(1, *map(len, rows))
-        length = self.padded_size(max(longest, 16) if backend.compiles_each_shape() else longest)
+        length = self.padded_size(max(longest, 16) if compiling.compiles_each_shape() else longest)
         length = max(longest, min(length, max_length or length))
         array = np.full((self.padded_size(len(rows)), length), pad_id, "int32")
         for target, row in zip(array, rows, strict=False):
@@ -62,4 +62,4 @@ class InferenceFunction:
                 raise ValueError(f"Layer '{layer.name}' has no weights yet. Call the model first.")
         variables = {id(v): v for layer in self._layers for v in layer.variables}
         function = functools.partial(self._function, **settings)
-        return backend.compile_function(function, list(variables.values()), arrays)
+        return compiling.compile_function(function, list(variables.values()), arrays)

@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 import keras
 from keras import ops
 
-from keras_attn.backend import argmax
-from keras_attn.checks import Tensor, optional_positive_int, positive_int
+from keras_attn.checks import Tensor, optional_positive_int
+from keras_attn.decoding import loop
+from keras_attn.decoding.loop import Progress, Step, Task
 from keras_attn.functional.attention import softmax
+from keras_attn.functional.ranking import largest, likeliest, pick
 
-# step(tokens (rows,), index (), state) -> (logits (rows, vocab), state)
-Step = Callable[[Tensor, Tensor, Any], tuple[Tensor, Any]]
+# choose(logits (rows, vocab), draws (rows,)) -> (log-probabilities, tokens), both (rows, 1)
+Choose = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
 class SearchResult(NamedTuple):
@@ -56,11 +58,7 @@ def greedy_search(
     >>> ops.convert_to_numpy(found.ids).tolist()
     [[2, 3, 4, 0]]
     """
-
-    def choose(logits: Tensor, index: Tensor) -> Tensor:
-        return argmax(logits)
-
-    return extend(step, state, start_ids, max_length, end_id, limits, choose)
+    return extend(loop.task_for(step, state, start_ids, max_length, end_id, limits))
 
 
 def sample(
@@ -90,9 +88,9 @@ def sample(
     (1, 6)
     """
     check_sampling(temperature, top_k, top_p)
+    task = loop.task_for(step, state, start_ids, max_length, end_id, limits)
     draws = keras.random.uniform((ops.shape(start_ids)[0], max_length), dtype="float32", seed=seed)
-    choose = sampler(draws, temperature, top_k, top_p)
-    return extend(step, state, start_ids, max_length, end_id, limits, choose)
+    return extend(task, sampler(temperature, top_k, top_p), draws)
 
 
 def check_sampling(temperature: float, top_k: int | None, top_p: float | None) -> None:
@@ -103,62 +101,50 @@ def check_sampling(temperature: float, top_k: int | None, top_p: float | None) -
         raise ValueError(f"`top_p` must be above 0 and at most 1, not {top_p}.")
 
 
-def sampler(
-    draws: Tensor, temperature: Tensor, top_k: int | None, top_p: Tensor | None
-) -> Callable[[Tensor, Tensor], Tensor]:
-    """Chooses tokens by (batch, max_length) uniform `draws`, one column for each step."""
-
-    def choose(logits: Tensor, index: Tensor) -> Tensor:
+def sampler(temperature: Tensor, top_k: int | None, top_p: Tensor | None) -> Choose:
+    def choose(logits: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
+        log_probs = ops.log_softmax(logits)
         vocab_size, tokens = logits.shape[-1], None
         if top_k is not None or top_p is not None:
-            logits, tokens = ops.top_k(logits, min(top_k or vocab_size, vocab_size))
-        chances = softmax(logits / temperature)
+            log_probs, tokens = largest(log_probs, min(top_k or vocab_size, vocab_size))
+        chances = softmax(log_probs / temperature)
         if top_p is not None:
             chances = ops.where(ops.cumsum(chances, axis=-1) - chances < top_p, chances, 0.0)
         running = ops.cumsum(chances, axis=-1)
         # Rounding must neither pass the last token nor land on one that has no chance.
-        target = ops.minimum(ops.take(draws, index, axis=1), 1 - 1e-6) * running[:, -1]
+        target = ops.minimum(draws, 1 - 1e-6) * running[:, -1]
         reached = ops.logical_and(running > target[:, None], chances > 0)
-        choice = ops.argmax(ops.cast(reached, "int32"), axis=-1)
-        return choice if tokens is None else pick(tokens, choice[:, None])[:, 0]
+        choice = ops.cast(ops.argmax(ops.cast(reached, "int32"), axis=-1), "int32")[:, None]
+        return pick(log_probs, choice), choice if tokens is None else pick(tokens, choice)
 
     return choose
 
 
-def extend(
-    step: Step,
-    state: Any,
-    start_ids: Tensor,
-    max_length: Tensor,
-    end_id: int | None,
-    limits: Tensor | None,
-    choose: Callable[[Tensor, Tensor], Tensor],
-) -> SearchResult:
-    start_ids, limits = start_and_limits(start_ids, max_length, limits)
-    batch, slots = ops.shape(start_ids)[0], ops.arange(max_length)
+def extend(task: Task, choose: Choose | None = None, draws: Any = ()) -> SearchResult:
+    """Greedy search, or `choose` with a column of the (batch, max_length) uniform `draws`."""
+    slots = ops.arange(task.max_length)
 
-    def is_open(index: Tensor, found: SearchResult) -> Tensor:
-        return ops.logical_and(ops.logical_not(found.ended), index < limits)
-
-    def body(index: Tensor, last: Tensor, state: Any, found: SearchResult) -> tuple[Any, ...]:
-        logits, state = step(last, index, state)
-        log_probs = log_probabilities(logits, end_id)
-        tokens = ops.cast(choose(log_probs, index), "int32")
-        active = is_open(index, found)
+    def advance(index: Tensor, now: Progress) -> Progress:
+        (last, state, draws), found, active = now.live, now.found, ops.logical_not(now.done)
+        logits, state = task.step(last, index, state, now.shared)
+        logits = loop.checked_logits(logits, task.end_id)
+        if choose is None:
+            log_probs, tokens = likeliest(logits, 1)
+        else:
+            log_probs, tokens = choose(logits, ops.take(draws, index, axis=1))
+        last = ops.reshape(tokens, ops.shape(last))
         written = ops.logical_and(active[:, None], ops.equal(slots, index))
         found = SearchResult(
-            ids=ops.where(written, tokens[:, None], found.ids),
+            ids=ops.where(written, last[:, None], found.ids),
             lengths=found.lengths + ops.cast(active, "int32"),
-            scores=found.scores + ops.where(active, pick(log_probs, tokens[:, None])[:, 0], 0.0),
-            ended=ops.where(active, is_end(tokens, end_id), found.ended),
+            scores=found.scores + ops.where(active, log_probs[:, 0], 0.0),
+            ended=ops.where(active, loop.is_end(last, task.end_id), found.ended),
         )
-        return index + 1, ops.reshape(tokens, ops.shape(last)), state, found
+        done = ops.logical_or(found.ended, index + 1 >= now.limits)
+        return now._replace(done=done, live=(last, state, draws), found=found)
 
-    def keep_going(index: Tensor, last: Tensor, state: Any, found: SearchResult) -> Tensor:
-        return ops.any(is_open(index, found))
-
-    start = (ops.zeros((), "int32"), start_ids, state, no_result((batch,), max_length, 0.0))
-    return SearchResult(*ops.while_loop(keep_going, body, start)[-1])
+    found = no_result(ops.shape(task.start_ids), task.max_length, 0.0)
+    return SearchResult(*loop.run(task, advance, (task.start_ids, task.state, draws), found))
 
 
 def no_result(shape: tuple[Tensor, ...], max_length: Tensor, score: float) -> SearchResult:
@@ -168,34 +154,3 @@ def no_result(shape: tuple[Tensor, ...], max_length: Tensor, score: float) -> Se
         scores=ops.zeros(shape, "float32") + score,
         ended=ops.zeros(shape, "bool"),
     )
-
-
-def start_and_limits(
-    start_ids: Tensor, max_length: Tensor, limits: Tensor | None
-) -> tuple[Tensor, Tensor]:
-    if not ops.is_tensor(max_length):
-        max_length = positive_int("max_length", max_length)
-    start_ids = ops.cast(ops.convert_to_tensor(start_ids), "int32")
-    if len(start_ids.shape) != 1:
-        raise ValueError(f"`start_ids` must have shape (batch,), not {tuple(start_ids.shape)}.")
-    longest = ops.zeros_like(start_ids) + max_length
-    return start_ids, longest if limits is None else ops.minimum(ops.cast(limits, "int32"), longest)
-
-
-def log_probabilities(logits: Tensor, end_id: int | None) -> Tensor:
-    if len(logits.shape) != 2:
-        raise ValueError(f"`step` must return (rows, vocab) logits, not {tuple(logits.shape)}.")
-    if end_id is not None and not 0 <= end_id < logits.shape[1]:
-        raise ValueError(f"`end_id={end_id}` is not among the {logits.shape[1]} tokens.")
-    return ops.log_softmax(ops.cast(logits, "float32"))
-
-
-def is_end(tokens: Tensor, end_id: int | None) -> Tensor:
-    return ops.equal(tokens, -1 if end_id is None else end_id)
-
-
-def pick(x: Tensor, indices: Tensor) -> Tensor:
-    """Takes the (batch, k) `indices` from each row of (batch, n, ...), giving (batch, k, ...)."""
-    batch, count, *rest = ops.shape(x)
-    flat = ops.reshape(x, (batch * count, *rest))
-    return ops.take(flat, ops.cast(indices, "int32") + ops.arange(batch)[:, None] * count, axis=0)

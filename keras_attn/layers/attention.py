@@ -124,11 +124,14 @@ class MultiHeadAttention(Composite):
             )
         self._freeze_new_parts()
 
-    def init_cache(self, batch_size: Tensor, max_length: Tensor) -> Cache:
-        """An empty cache with slots for the keys and values of `max_length` tokens."""
+    def init_cache(self, batch_size: Tensor, max_length: Tensor | None) -> Cache:
+        """An empty cache with slots for the keys and values of `max_length` tokens.
+
+        With None it grows as it is written, which is faster, but changes shape: not for XLA.
+        """
         self._require_built("init_cache")
         shape = (batch_size, self.num_kv_heads, max_length, self._head_size)
-        return empty_cache(shape, self.compute_dtype)
+        return empty_cache(*shape, self.compute_dtype)
 
     def project_context(self, context: Tensor, context_mask: Tensor | None = None) -> Cache:
         """The keys and values of a context, to pass as `context` at every decoding step.

@@ -167,7 +167,7 @@ class DecoderBlock(_Block):
         self.feed_forward.build(x_shape)
         self._freeze_new_parts()
 
-    def init_cache(self, batch_size: Tensor, max_length: Tensor) -> Cache:
+    def init_cache(self, batch_size: Tensor, max_length: Tensor | None) -> Cache:
         """An empty cache for `max_length` tokens; see `MultiHeadAttention.init_cache`."""
         return self.attention.sublayer.init_cache(batch_size, max_length)
 

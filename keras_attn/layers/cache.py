@@ -1,19 +1,30 @@
 """The key/value cache: plain tensors whose first axis is the batch. The layout is private."""
 
+from typing import Any
+
 from keras import ops
 
-from keras_attn.backend import guard, write_slots
+from keras_attn.backend.compiling import free_to_grow
+from keras_attn.backend.guards import guard
+from keras_attn.backend.kernels import write_slots
 from keras_attn.checks import Tensor, require_shape
 
 # "keys" and "values" are (batch, kv_heads, slots, head_dim); "mask" is (batch, slots).
-Cache = dict[str, Tensor]
+Cache = dict[str, Any]
+
+_SLOT_AXES = {"keys": 2, "values": 2, "mask": 1}
+_GROWS: Cache = {"grows": ()}  # It holds no tensor, so it passes through any loop or gather.
 
 
-def empty_cache(shape: tuple[Tensor, ...], dtype: str) -> Cache:
+def empty_cache(batch: Tensor, heads: int, slots: Tensor | None, size: int, dtype: str) -> Cache:
+    """With no number of slots, the cache has as many as it holds tokens."""
+    if slots is None:
+        empty = empty_cache(batch, heads, 0, size, dtype)
+        return {name: free_to_grow(empty[name], axis) for name, axis in _SLOT_AXES.items()} | _GROWS
     return {
-        "keys": ops.zeros(shape, dtype),
-        "values": ops.zeros(shape, dtype),
-        "mask": ops.zeros((shape[0], shape[2]), "bool"),
+        "keys": ops.zeros((batch, heads, slots, size), dtype),
+        "values": ops.zeros((batch, heads, slots, size), dtype),
+        "mask": ops.zeros((batch, slots), "bool"),
     }
 
 
@@ -24,6 +35,12 @@ def write_cache(cache: Cache, new: Cache, offset: Tensor) -> Cache:
     require_shape("cache", cache["keys"], (batch, heads, None, size), axes, broadcast=False)
     rows, _, length, _ = ops.shape(new["keys"])
     slots = ops.shape(cache["keys"])[2]
+    real = new["mask"] if "mask" in new else ops.ones((rows, length), "bool")
+    if "grows" in cache:
+        message = "`offset` must be the number of tokens that a growing cache holds."
+        new = {**new, "values": guard(new["values"], offset == slots, message), "mask": real}
+        joined = {n: ops.concatenate([cache[n], new[n]], axis) for n, axis in _SLOT_AXES.items()}
+        return joined | _GROWS
     values = guard(
         new["values"],
         ops.logical_and(offset >= 0, offset + length <= slots),
@@ -31,7 +48,6 @@ def write_cache(cache: Cache, new: Cache, offset: Tensor) -> Cache:
     )
 
     index = ops.arange(slots) - offset
-    real = new["mask"] if "mask" in new else ops.ones((rows, length), "bool")
     written = ops.logical_and(ops.take(real, ops.clip(index, 0, length - 1), 1), index < length)
     return {
         "keys": write_slots(cache["keys"], new["keys"], offset),

@@ -5,7 +5,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_attn import backend
+from keras_attn.backend import kernels
 from keras_attn.checks import Tensor, fraction
 from keras_attn.layers.parts import register
 
@@ -27,7 +27,7 @@ class Dropout(keras.layers.Dropout):
 
     def call(self, inputs: Tensor, training: bool | None = False) -> Tensor:
         if training and self.rate:
-            return backend.dropout(inputs, self.rate, self.seed_generator)
+            return kernels.dropout(inputs, self.rate, self.seed_generator)
         return inputs
 
     def save_own_variables(self, store: Any) -> None:

@@ -5,7 +5,8 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_attn.backend import guard
+from keras_attn.backend.guards import guard
+from keras_attn.backend.kernels import product_with_table
 from keras_attn.checks import Shape, Tensor, dtype_of, positive_int
 from keras_attn.layers.dropout import Dropout
 from keras_attn.layers.padding import with_mask
@@ -101,8 +102,8 @@ class TokenEmbedding(Composite):
         training: bool | None = None,
     ) -> Tensor:
         if reverse:
-            table = ops.transpose(ops.cast(self.table, self._vector_dtype))
-            return ops.cast(ops.matmul(ops.cast(x, self._vector_dtype), table), self._logits_dtype)
+            hidden, table = (ops.cast(each, self._vector_dtype) for each in (x, self.table))
+            return ops.cast(product_with_table(hidden, table), self._logits_dtype)
         if len(x.shape) != 2:
             raise ValueError(f"Token ids must have shape (batch, length), not {tuple(x.shape)}.")
         if dtype_of(x) in ("float16", "bfloat16"):

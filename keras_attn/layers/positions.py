@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_attn.backend import guard
+from keras_attn.backend.guards import guard
 from keras_attn.checks import Shape, Tensor, dtype_of, positive_int, require_shape, sequence_width
 from keras_attn.functional import positions as schemes
 from keras_attn.layers.parts import register, spec_like

@@ -115,7 +115,7 @@ class Decoder(_Stack):
     def build(self, x_shape: Shape, context_shape: Shape | None = None) -> None:
         self._build(x_shape, context_shape)
 
-    def init_cache(self, batch_size: Tensor, max_length: Tensor) -> list[Cache]:
+    def init_cache(self, batch_size: Tensor, max_length: Tensor | None) -> list[Cache]:
         """An empty cache for `max_length` tokens; see `MultiHeadAttention.init_cache`."""
         return [block.init_cache(batch_size, max_length) for block in self.blocks]
 

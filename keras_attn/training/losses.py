@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_attn.backend import guard
+from keras_attn.backend.guards import guard
 from keras_attn.checks import Tensor, fraction, require_shape
 
 

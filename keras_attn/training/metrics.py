@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_attn.backend import argmax
+from keras_attn.backend.kernels import argmax
 from keras_attn.checks import Tensor
 from keras_attn.training.losses import cross_entropy, token_weights
 

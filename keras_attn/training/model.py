@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_attn.backend import replica_count, trace_once
+from keras_attn.backend.compiling import replica_count, trace_once
 from keras_attn.checks import Tensor
 from keras_attn.training.losses import TokenCrossentropy, token_weights
 

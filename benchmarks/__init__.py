@@ -1,0 +1,1 @@
+"""Measurements of speed and quality. None is part of the installed package."""

@@ -1,0 +1,111 @@
+"""The loop that every search runs in."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import keras
+from keras import ops
+
+from keras_attn.backend.kernels import take_rows
+from keras_attn.checks import Tensor, positive_int
+
+# step(tokens (rows,), index (), state) -> (logits (rows, vocab), state)
+Step = Callable[[Tensor, Tensor, Any], tuple[Tensor, Any]]
+
+
+class Task(NamedTuple):
+    """What a search is asked to do. Its `step` also gets `shared`, which beams do not repeat."""
+
+    step: Callable[[Tensor, Tensor, Any, Any], tuple[Tensor, Any]]
+    state: Any
+    shared: Any
+    start_ids: Tensor
+    max_length: Tensor
+    end_id: int | None
+    limits: Tensor
+    drops_finished: bool = False  # The batch shrinks as inputs finish: not for XLA.
+
+
+class Progress(NamedTuple):
+    """Nests whose first axes are the batch, or the batch times the beams."""
+
+    done: Tensor
+    limits: Tensor
+    shared: Any
+    live: Any
+    found: Any
+
+
+def task_for(
+    step: Step,
+    state: Any,
+    start_ids: Tensor,
+    max_length: Tensor,
+    end_id: int | None,
+    limits: Tensor | None,
+) -> Task:
+    """Checks the arguments of a public search."""
+    if not ops.is_tensor(max_length):
+        max_length = positive_int("max_length", max_length)
+    start_ids = ops.cast(ops.convert_to_tensor(start_ids), "int32")
+    if len(start_ids.shape) != 1:
+        raise ValueError(f"`start_ids` must have shape (batch,), not {tuple(start_ids.shape)}.")
+    longest = ops.zeros_like(start_ids) + max_length
+    limits = longest if limits is None else ops.minimum(ops.cast(limits, "int32"), longest)
+    return Task(lambda *x: step(*x[:3]), state, (), start_ids, max_length, end_id, limits)
+
+
+def run(task: Task, advance: Callable[[Tensor, Progress], Progress], live: Any, found: Any) -> Any:
+    """Advances until every input is done, and returns what was found."""
+
+    def until(are_done: Callable[[Tensor], Tensor], index: Tensor, progress: Progress) -> Any:
+        return ops.while_loop(
+            lambda index, progress: ops.logical_not(are_done(progress.done)),
+            lambda index, progress: (index + 1, advance(index, progress)),
+            (index, progress),
+        )
+
+    def until_one_finishes(index: Tensor, progress: Progress, present: Tensor, found: Any) -> Any:
+        index, progress = until(ops.any, index, progress)
+        places = ops.maximum(ops.cumsum(ops.cast(present, "int32")) - 1, 0)
+
+        def updated(old: Tensor, new: Tensor) -> Tensor:
+            is_new = ops.reshape(present, (-1, *[1] * (len(old.shape) - 1)))
+            return ops.where(is_new, take_rows(new, places), old)
+
+        found = keras.tree.map_structure(updated, found, progress.found)
+        is_open = ops.logical_not(progress.done)
+        present = ops.logical_and(present, take_rows(is_open, places))
+        return index, _only(is_open, progress), present, found
+
+    start = ops.zeros((), "int32"), Progress(task.limits < 1, task.limits, task.shared, live, found)
+    if not task.drops_finished:
+        return until(ops.all, *start)[1].found
+    return ops.while_loop(
+        lambda index, progress, present, found: ops.any(present),
+        until_one_finishes,
+        (*start, ops.ones_like(task.limits, "bool"), found),
+    )[-1]
+
+
+def checked_logits(logits: Tensor, end_id: int | None) -> Tensor:
+    if len(logits.shape) != 2:
+        raise ValueError(f"`step` must return (rows, vocab) logits, not {tuple(logits.shape)}.")
+    if end_id is not None and not 0 <= end_id < logits.shape[1]:
+        raise ValueError(f"`end_id={end_id}` is not among the {logits.shape[1]} tokens.")
+    return ops.cast(logits, "float32")
+
+
+def is_end(tokens: Tensor, end_id: int | None) -> Tensor:
+    return ops.equal(tokens, -1 if end_id is None else end_id)
+
+
+def _only(wanted: Tensor, nest: Any) -> Any:
+    """The rows of the inputs that the (batch,) mask wants."""
+    batch, kept = ops.shape(wanted)[0], ops.cast(ops.nonzero(wanted)[0], "int32")
+
+    def take(x: Tensor) -> Tensor:
+        each = ops.shape(x)[0] // batch
+        return take_rows(x, ops.reshape(kept[:, None] * each + ops.arange(each), (-1,)))
+
+    return keras.tree.map_structure(take, nest)
