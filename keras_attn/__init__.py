@@ -13,15 +13,18 @@ from keras_attn.layers.blocks import DecoderBlock, EncoderBlock
 from keras_attn.layers.dropout import Dropout
 from keras_attn.layers.embedding import TokenEmbedding
 from keras_attn.layers.feed_forward import FeedForward
+from keras_attn.layers.lsh import LSHAttention
 from keras_attn.layers.patches import PatchEmbedding
 from keras_attn.layers.positions import (
     ALiBi,
+    AxialPositions,
     LearnedPositions,
     RelativeBias,
     RotaryPositions,
     SinusoidalPositions,
 )
 from keras_attn.layers.residual import AddNorm
+from keras_attn.layers.reversible import ReversibleEncoder
 from keras_attn.layers.stacks import Decoder, Encoder
 from keras_attn.maps import AttentionMap, attention_maps
 from keras_attn.training.averaging import AverageWeights, average_weights
@@ -37,6 +40,7 @@ __all__ = [
     "AddNorm",
     "AttentionMap",
     "AverageWeights",
+    "AxialPositions",
     "Decoder",
     "DecoderBlock",
     "Dropout",
@@ -46,11 +50,13 @@ __all__ = [
     "Generator",
     "Hypothesis",
     "InferenceFunction",
+    "LSHAttention",
     "LearnedPositions",
     "MultiHeadAttention",
     "PatchEmbedding",
     "Perplexity",
     "RelativeBias",
+    "ReversibleEncoder",
     "RotaryPositions",
     "SearchResult",
     "SinusoidalPositions",

@@ -40,6 +40,13 @@ CASES = {
     "PatchEmbedding-waves": Case(lambda: ka.PatchEmbedding(1, 8, "sinusoidal"), ((None, 2, 3),)),
     "SinusoidalPositions": Case(lambda: ka.SinusoidalPositions(interleaved=False, base=50)),
     "LearnedPositions": Case(lambda: ka.LearnedPositions(9)),
+    "AxialPositions": Case(lambda: ka.AxialPositions((3, 2), dims=(5, 3))),
+    "LSHAttention": Case(lambda: ka.LSHAttention(2, 2, chunk_size=3, causal=True, dropout=0.1)),
+    "ReversibleEncoder": Case(
+        lambda: ka.ReversibleEncoder(
+            1, 2, feed_forward=ka.FeedForward(12, chunk_size=4), causal=True
+        )
+    ),
     "RotaryPositions": Case(lambda: ka.RotaryPositions(interleaved=True, base=50), HEADS),
     "ALiBi": Case(ka.ALiBi, SCORES),
     "RelativeBias": Case(lambda: ka.RelativeBias(4, 5, bidirectional=False), SCORES),

@@ -64,6 +64,11 @@ def recipe_optimizer(config: Config, **adam_settings: Any) -> keras.Optimizer:
     )
 
 
+def blockwise(max_length: int) -> bool | None:
+    """A model whose inputs are all short traces faster without the path for long ones."""
+    return None if max_length > 1024 else False
+
+
 def _checked(name: str, kind: Any, value: Any) -> Any:
     if kind is int or (kind == int | None and value is not None):
         return positive_int(name, value)

@@ -14,7 +14,7 @@ def guard(value: Tensor, valid: Tensor, message: str) -> Tensor:
     XLA cannot raise, and clamps a bad index without a word. There the result is NaN instead.
     """
     valid = ops.all(valid) if ops.is_tensor(valid) else valid
-    if not _is_traced(valid):
+    if not is_traced(valid):
         if not bool(valid):
             raise ValueError(message)
         return value
@@ -27,7 +27,7 @@ def guard(value: Tensor, valid: Tensor, message: str) -> Tensor:
     return value + poison
 
 
-def _is_traced(x: Any) -> bool:
+def is_traced(x: Any) -> bool:
     if NAME == "tensorflow":
         import tensorflow as tf
 

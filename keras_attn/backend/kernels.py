@@ -32,16 +32,16 @@ def write_slots(buffer: Tensor, update: Tensor, offset: Tensor) -> Tensor:
     return ops.reshape(flat, ops.shape(buffer))
 
 
-def dropout(x: Tensor, rate: float, seeds: keras.random.SeedGenerator) -> Tensor:
-    """Zeroes a share `rate` of `x`, and scales the rest up to keep the mean."""
+def dropout(x: Tensor, rate: float, seed: Tensor) -> Tensor:
+    """Zeroes a share `rate` of `x`, and scales the rest up. `seed` is a `SeedGenerator`'s next."""
     if NAME != "tensorflow":
-        # Without a noise shape, PyTorch would draw from its global state and not from `seeds`.
-        return keras.random.dropout(x, rate, noise_shape=ops.shape(x), seed=seeds)
+        # Without a noise shape, PyTorch would draw from its global state and not from `seed`.
+        return keras.random.dropout(x, rate, noise_shape=ops.shape(x), seed=seed)
     import tensorflow as tf
 
     # Random numbers are most of the cost on a CPU, so each 32-bit draw decides two elements.
     shape, size = tf.shape(x), tf.size(x, tf.int64)
-    words = tf.random.stateless_uniform([(size + 1) // 2], seeds.next(), None, None, tf.int32)
+    words = tf.random.stateless_uniform([(size + 1) // 2], seed, None, None, tf.int32)
     draws = tf.reshape(tf.reshape(tf.bitcast(words, tf.int16), [-1])[:size], shape)
     dropped = min(round(rate * 2**16), 2**16 - 1)
     return x * (tf.cast(draws >= dropped - 2**15, x.dtype) * (2**16 / (2**16 - dropped)))
@@ -70,3 +70,35 @@ def take_rows(x: Tensor, rows: Tensor) -> Tensor:
     import tensorflow as tf
 
     return tf.gather(x, rows)  # Keras adds six operations, in a loop that is made of small ones.
+
+
+def part_of_seed(seed: Tensor, index: Tensor) -> Tensor:
+    """A seed of its own for each index. PyTorch adds a seed's two numbers, hence the stride."""
+    return seed + ops.cast(ops.stack([index, 0 * index]), seed.dtype) * 1_000_003
+
+
+def add_to_row(buffer: Tensor, index: Tensor, update: Tensor) -> Tensor:
+    """`buffer[index] += update`, in place: `buffer` must not be used again."""
+    if NAME == "jax":
+        return buffer.at[index].add(update)
+    if NAME == "torch":
+        buffer[index] += update
+        return buffer
+    import tensorflow as tf
+
+    return tf.tensor_scatter_nd_add(buffer, tf.reshape(index, (1, 1)), update[None])
+
+
+def stable_argsort(x: Tensor) -> Tensor:
+    """The int32 order of each row of integers. Equal ones stay as they were."""
+    if NAME == "torch":
+        import torch
+
+        return torch.argsort(x, dim=-1, stable=True).int()
+    if NAME == "jax":
+        import jax
+
+        return jax.numpy.argsort(x, stable=True)
+    import tensorflow as tf
+
+    return tf.math.top_k(-x, tf.shape(x)[-1]).indices

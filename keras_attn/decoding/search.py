@@ -9,8 +9,8 @@ from keras import ops
 from keras_attn.checks import Tensor, optional_positive_int
 from keras_attn.decoding import loop
 from keras_attn.decoding.loop import Progress, Step, Task
-from keras_attn.functional.attention import softmax
 from keras_attn.functional.ranking import largest, likeliest, pick
+from keras_attn.functional.scores import softmax
 
 # choose(logits (rows, vocab), draws (rows,)) -> (log-probabilities, tokens), both (rows, 1)
 Choose = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]

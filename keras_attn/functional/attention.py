@@ -5,12 +5,16 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_attn.checks import Shape, Tensor, boolean_mask, dtype_of, require_shape
-from keras_attn.functional.masks import all_of, position_mask
-
-# Both are finite, so that a row with nothing to see has no NaN; a hidden key loses to any bias.
-_HIDDEN_SCORE = -1e38
-_LOWEST_BIAS = -1e30
+from keras_attn.checks import (
+    Shape,
+    Tensor,
+    boolean_mask,
+    dtype_of,
+    optional_positive_int,
+    require_shape,
+)
+from keras_attn.functional.masks import Sight
+from keras_attn.functional.paths import Scoring, attend, attend_at_once
 
 
 def attention(
@@ -26,6 +30,9 @@ def attention(
     return_weights: bool = False,
 ) -> Any:
     """Computes softmax(q k' * scale + bias) v over the visible keys.
+
+    Long inputs are computed by blocks, in linear memory, unless there is a `bias` or the weights
+    are returned.
 
     Args:
         q: (batch, queries, heads, dim).
@@ -55,44 +62,16 @@ def attention(
     q, k, v = (ops.convert_to_tensor(x) for x in (q, k, v))
     _check_inputs(q, k, v)
     scores_shape = (q.shape[0], q.shape[2], q.shape[1], k.shape[1])
-    queries, keys = ops.arange(ops.shape(q)[1]), ops.arange(ops.shape(k)[1])
-    mask = all_of(
-        scores_mask("mask", mask, scores_shape, padding_hint="`mask[:, None, :]`"),
-        position_mask(queries, keys, causal, window),
-    )
-    q, k, v = (ops.swapaxes(x, 1, 2) for x in (q, k, v))
-    weights = attention_weights(q, k, mask, scores_bias(bias, scores_shape), scale)
-    output = ops.swapaxes(mix_values(weights, v), 1, 2)
-    return (output, weights) if return_weights else output
-
-
-def attention_weights(
-    q: Tensor, k: Tensor, mask: Tensor | None, bias: Tensor | None, scale: float | None
-) -> Tensor:
-    """(batch, heads, queries, dim) and (batch, kv_heads, keys, dim) give the weights."""
-    dtype = dtype_of(q)
-    if dtype == "float16":  # A product past 65,504 would be infinite.
-        q, k = ops.cast(q, "float32"), ops.cast(k, "float32")
+    mask = scores_mask("mask", mask, scores_shape, padding_hint="`mask[:, None, :]`")
+    window = optional_positive_int("window", window)
+    sight = Sight(ops.arange(ops.shape(q)[1]), bool(causal), window, dense=mask, from_zero=True)
     scale = q.shape[-1] ** -0.5 if scale is None else scale
-    scores = _grouped_product(q if scale == 1 else q * scale, ops.swapaxes(k, 2, 3))
-    if dtype == "bfloat16":
-        scores = ops.cast(scores, "float32")
-    if bias is not None:
-        scores = scores + ops.maximum(ops.cast(bias, scores.dtype), _LOWEST_BIAS)
-    if mask is None:
-        return ops.cast(softmax(scores), dtype)
-    weights = softmax(scores + ops.cast(ops.logical_not(mask), scores.dtype) * _HIDDEN_SCORE)
-    return ops.cast(weights, dtype) * ops.cast(ops.any(mask, axis=-1, keepdims=True), dtype)
-
-
-def softmax(x: Tensor) -> Tensor:
-    """Over the last axis. A size of 1 is a sequence of one token, not a mistake to warn about."""
-    return ops.exp(ops.log_softmax(x)) if x.shape[-1] == 1 else ops.softmax(x)
-
-
-def mix_values(weights: Tensor, v: Tensor) -> Tensor:
-    """(batch, heads, queries, keys) and (batch, kv_heads, keys, dim) give each query's sum."""
-    return _grouped_product(weights, v)
+    scoring = Scoring(scale, scores_bias(bias, scores_shape))
+    q, k, v = (ops.swapaxes(x, 1, 2) for x in (q, k, v))
+    if not return_weights:
+        return ops.swapaxes(attend(q, k, v, sight, scoring), 1, 2)
+    heads, weights = attend_at_once(q, k, v, sight, scoring)
+    return ops.swapaxes(heads, 1, 2), weights
 
 
 def scores_mask(name: str, mask: Tensor | None, shape: Shape, padding_hint: str) -> Tensor | None:
@@ -125,16 +104,6 @@ def scores_bias(bias: Tensor | None, shape: Shape) -> Tensor | None:
         )
     require_shape("bias", bias, shape, "(batch, heads, queries, keys)", broadcast=True)
     return bias
-
-
-def _grouped_product(per_head: Tensor, shared: Tensor) -> Tensor:
-    """A product in which the heads that share keys become extra rows, so that nothing is copied."""
-    batch, heads, rows, inner = ops.shape(per_head)
-    groups = shared.shape[1]
-    if groups == heads:
-        return ops.matmul(per_head, shared)
-    stacked = ops.reshape(per_head, (batch, groups, heads // groups * rows, inner))
-    return ops.reshape(ops.matmul(stacked, shared), (batch, heads, rows, ops.shape(shared)[3]))
 
 
 def _check_inputs(q: Tensor, k: Tensor, v: Tensor) -> None:

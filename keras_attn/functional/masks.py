@@ -1,5 +1,7 @@
 """Masks. All are boolean, and True means visible."""
 
+from typing import NamedTuple
+
 from keras import ops
 
 from keras_attn.checks import Tensor, optional_positive_int, positive_int
@@ -48,6 +50,38 @@ def segment_mask(segment_ids: Tensor, context_segment_ids: Tensor | None = None)
     """
     keys = segment_ids if context_segment_ids is None else context_segment_ids
     return ops.equal(ops.expand_dims(segment_ids, 2), ops.expand_dims(keys, 1))
+
+
+class Sight(NamedTuple):
+    """What each query may see, in a form that need not be as large as the scores."""
+
+    queries: Tensor  # (queries,) positions, where the first key is at 0
+    causal: bool = False
+    window: int | None = None
+    real_keys: Tensor | None = None  # (batch, keys)
+    query_segments: Tensor | None = None  # (batch, queries)
+    key_segments: Tensor | None = None  # (batch, keys)
+    dense: Tensor | None = None  # (batch, heads, queries, keys), of which any may be 1
+    from_zero: bool = False  # The queries are known to be at 0, 1, 2, ...
+
+    def mask(self, keys: Tensor) -> Tensor | None:
+        """All of it as one 4-D mask, for keys at these positions; None if nothing is hidden."""
+        by_position = position_mask(self.queries, keys, self.causal, self.window)
+        packed = self.query_segments is not None
+        return all_of(
+            None if self.real_keys is None else self.real_keys[:, None, None, :],
+            None if by_position is None else by_position[None],
+            segment_mask(self.query_segments, self.key_segments)[:, None] if packed else None,
+            self.dense,
+        )
+
+    def of_first(self, count: Tensor) -> "Sight":
+        """For the first `count` queries alone."""
+        return self._replace(
+            queries=self.queries[:count],
+            query_segments=None if self.query_segments is None else self.query_segments[:, :count],
+            dense=None if self.dense is None else self.dense[:, :, :count],
+        )
 
 
 def position_mask(queries: Tensor, keys: Tensor, causal: bool, window: int | None) -> Tensor | None:

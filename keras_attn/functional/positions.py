@@ -41,11 +41,13 @@ def segment_positions(segment_ids: Tensor) -> Tensor:
     array([[0, 1, 2, 0, 1]], dtype=int32)
     """
     changes = ops.not_equal(segment_ids, ops.roll(segment_ids, 1, axis=1))
-    run = ops.cumsum(ops.cast(changes, "int32"), axis=1)
-    index = ops.cumsum(ops.ones_like(run), axis=1)
-    earlier = ops.greater(ops.expand_dims(index, 2), ops.expand_dims(index, 1))
-    same_run = ops.equal(ops.expand_dims(run, 2), ops.expand_dims(run, 1))
-    return ops.sum(ops.cast(ops.logical_and(earlier, same_run), "int32"), axis=2)
+    index = ops.cumsum(ops.ones_like(changes, "int32"), axis=1) - 1
+    first = ops.where(changes, index, 0)
+    # A running maximum, by doubling.
+    columns = ops.arange(ops.shape(first)[1])
+    for power in range((first.shape[1] or 2**30).bit_length()):
+        first = ops.maximum(first, ops.take(first, ops.maximum(columns - 2**power, 0), axis=1))
+    return ops.cast(index - first, "int32")
 
 
 def alibi_slopes(num_heads: int) -> np.ndarray:

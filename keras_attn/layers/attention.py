@@ -10,13 +10,15 @@ from keras_attn import recording
 from keras_attn.checks import (
     Shape,
     Tensor,
+    dtype_of,
     optional_positive_int,
     positive_int,
     require_shape,
     sequence_width,
 )
-from keras_attn.functional.attention import attention_weights, mix_values, scores_bias, scores_mask
-from keras_attn.functional.masks import all_of, position_mask
+from keras_attn.functional.attention import scores_bias, scores_mask
+from keras_attn.functional.masks import Sight
+from keras_attn.functional.paths import Scoring, attend, attend_at_once
 from keras_attn.layers.cache import Cache, empty_cache, write_cache
 from keras_attn.layers.dropout import Dropout
 from keras_attn.layers.padding import explicit_mask, given_mask, with_mask
@@ -24,6 +26,7 @@ from keras_attn.layers.parts import (
     Composite,
     as_rows,
     dense,
+    head_size,
     register,
     resolve_part,
     serialize_shared_part,
@@ -32,7 +35,16 @@ from keras_attn.layers.parts import (
 from keras_attn.layers.positions import ALiBi, RelativeBias, RotaryPositions, ScoreBias
 
 _POSITIONS = {"rotary": RotaryPositions, "alibi": ALiBi, "relative": RelativeBias}
-_SETTINGS = ("num_heads", "num_kv_heads", "head_dim", "causal", "window", "scale", "use_bias")
+_SETTINGS = (
+    "num_heads",
+    "num_kv_heads",
+    "head_dim",
+    "causal",
+    "window",
+    "scale",
+    "use_bias",
+    "blockwise",
+)
 
 
 @register
@@ -50,12 +62,15 @@ class MultiHeadAttention(Composite):
         dropout: The rate on the attention weights.
         scale: Multiplies the scores; 1 / sqrt(head_dim) if not given.
         use_bias: Whether the four projections have biases.
+        blockwise: Whether to compute by blocks, in memory that is linear in the length. By default
+            for long inputs, unless the call has a `bias` or returns the weights.
 
     Call arguments:
         context: (batch, context_length, context_dim) for cross-attention, or the result of
             `project_context`.
         padding_mask, context_mask: Boolean (batch, length) masks of `x` and `context`, True for
             real tokens. By default, the masks that Keras carries with those tensors.
+        segment_ids: (batch, length) integers. A token sees only those with its own id.
         attention_mask: Boolean (batch, queries, keys) or (batch, heads, queries, keys).
         bias: Added to the scores: (batch, heads, queries, keys). Axes of size 1 broadcast.
         cache: From `init_cache`. The result is then `(output, new_cache)`, and the keys of
@@ -81,6 +96,7 @@ class MultiHeadAttention(Composite):
         dropout: float = 0.0,
         scale: float | None = None,
         use_bias: bool = True,
+        blockwise: bool | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -94,6 +110,9 @@ class MultiHeadAttention(Composite):
         self.window = optional_positive_int("window", window)
         self.scale = None if scale is None else float(scale)
         self.use_bias = bool(use_bias)
+        if blockwise not in (None, True, False):
+            raise ValueError(f"`blockwise` must be True, False or None, not {blockwise!r}.")
+        self.blockwise = None if blockwise is None else bool(blockwise)
         self.positions = resolve_part(
             "positions", positions, _POSITIONS, (RotaryPositions, ALiBi, RelativeBias)
         )
@@ -102,12 +121,7 @@ class MultiHeadAttention(Composite):
     def build(self, x_shape: Shape, context_shape: Shape | None = None) -> None:
         dim = sequence_width("x", x_shape)
         context_dim = dim if context_shape is None else sequence_width("context", context_shape)
-        if self.head_dim is None and dim % self.num_heads:
-            raise ValueError(
-                f"A width of {dim} does not split into {self.num_heads} heads. Choose a "
-                "`num_heads` that divides it, or give `head_dim`."
-            )
-        size = self._head_size = self.head_dim or dim // self.num_heads
+        size = self._head_size = head_size(dim, self.num_heads, self.head_dim)
         self.query = dense(self, "query", dim, self.num_heads * size)
         self.key = dense(self, "key", context_dim, self.num_kv_heads * size)
         self.value = dense(self, "value", context_dim, self.num_kv_heads * size)
@@ -154,8 +168,16 @@ class MultiHeadAttention(Composite):
         offset: Tensor | None = None,
         return_weights: bool = False,
         training: bool | None = None,
+        segment_ids: Tensor | None = None,
     ) -> Any:
         _check_combination(x, context, context_mask, cache, offset)
+        is_plain = context is None and cache is None
+        _check_segments(x, segment_ids, is_plain)
+        if self.blockwise and (return_weights or bias is not None or isinstance(context, dict)):
+            raise ValueError(
+                "`blockwise=True` holds no scores, so it takes no `bias`, `return_weights` or "
+                "projected context. Leave `blockwise` out, and the layer chooses for each call."
+            )
         padding_mask = explicit_mask("padding_mask", x, padding_mask)
         start = ops.cast(0 if offset is None else offset, "int32")
         if context is None:
@@ -169,8 +191,7 @@ class MultiHeadAttention(Composite):
 
         rows, length, dim = ops.shape(x)
         batch, _, num_keys, _ = ops.shape(source["keys"])
-        queries = ops.arange(length) + start
-        keys = ops.arange(num_keys) + (start if context is None and cache is None else 0)
+        queries = ops.arange(length) + (0 if is_plain else start)
         q = self._heads(self.query, x, self.num_heads, start)
         if isinstance(context, dict):  # Beams are extra queries, so the context is not repeated.
             q = ops.reshape(q, (batch, rows // batch * length, self.num_heads, self._head_size))
@@ -178,23 +199,26 @@ class MultiHeadAttention(Composite):
 
         shape = (q.shape[0], self.num_heads, q.shape[1], source["keys"].shape[2])
         hint = "`padding_mask`" if context is None else "`context_mask`"
-        mask = all_of(
-            source["mask"][:, None, None, :] if "mask" in source else None,
-            scores_mask("attention_mask", attention_mask, shape, hint),
-            position_mask(queries, keys, self.causal, self.window),
+        dense_mask = scores_mask("attention_mask", attention_mask, shape, hint)
+        masks = source.get("mask"), segment_ids, segment_ids, dense_mask
+        sight = Sight(queries, self.causal, self.window, *masks, from_zero=is_plain)
+        scoring = Scoring(
+            self._head_size**-0.5 if self.scale is None else self.scale,
+            scores_bias(bias, shape),
+            self.positions.bias if isinstance(self.positions, ScoreBias) else None,
+            self.dropout.rate,
+            self.dropout._draw_seed(training),
         )
-        bias = scores_bias(bias, shape)
-        if isinstance(self.positions, ScoreBias):
-            by_position = self.positions.bias(queries, keys)
-            bias = by_position if bias is None else by_position + ops.cast(bias, "float32")
-
-        weights = attention_weights(ops.swapaxes(q, 1, 2), source["keys"], mask, bias, self.scale)
-        heads = mix_values(self.dropout(weights, training=training), source["values"])
+        inputs = ops.swapaxes(q, 1, 2), source["keys"], source["values"], sight, scoring
+        if wants_weights := return_weights or recording.current() is not None:
+            heads, weights = attend_at_once(*inputs)
+        else:  # The positions of beams repeat, and those of a block must not.
+            heads = attend(*inputs, False if isinstance(context, dict) else self.blockwise)
         merged = ops.reshape(ops.swapaxes(heads, 1, 2), (-1, self.num_heads * self._head_size))
         output = ops.reshape(self.merge(merged), (rows, length, dim))
 
         extras = [] if cache is None else [cache]
-        if return_weights or recording.current() is not None:
+        if wants_weights:
             by_row = (rows, length, self.num_heads, num_keys)
             weights = ops.swapaxes(ops.reshape(ops.swapaxes(weights, 1, 2), by_row), 1, 2)
             extras += [weights] if return_weights else []
@@ -266,3 +290,16 @@ def _check_combination(
             "`context_mask` needs a plain `context`. The mask of `x` is `padding_mask`, and "
             "that of a projected context goes to `project_context`."
         )
+
+
+def _check_segments(x: Tensor, segment_ids: Tensor | None, is_plain: bool) -> None:
+    if segment_ids is None:
+        return
+    if not is_plain:
+        raise ValueError(
+            "`segment_ids` is for self-attention without a cache. Otherwise pass "
+            "`attention_mask=segment_mask(segment_ids, context_segment_ids)`."
+        )
+    if "int" not in dtype_of(segment_ids):
+        raise ValueError(f"`segment_ids` must be integers, not {dtype_of(segment_ids)}.")
+    require_shape("segment_ids", segment_ids, tuple(x.shape)[:2], "(batch, length)", False)

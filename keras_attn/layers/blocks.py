@@ -94,7 +94,8 @@ class EncoderBlock(_Block):
         dropout, stochastic_depth, norm, norm_first: As in `AddNorm`, around each sublayer.
         attention, feed_forward: Templates. The block makes its own copies, in its own dtype.
 
-    Call arguments: `padding_mask`, `attention_mask` and `bias`, as in `MultiHeadAttention`.
+    Call arguments: `padding_mask`, `segment_ids`, `attention_mask` and `bias`, as in
+    `MultiHeadAttention`.
 
     >>> block = ka.EncoderBlock(num_heads=2, feed_forward=ka.FeedForward(32, "gelu"))
     >>> tuple(block(np.ones((2, 5, 8), "float32")).shape)
@@ -111,11 +112,17 @@ class EncoderBlock(_Block):
         x: Tensor,
         *,
         padding_mask: Tensor | None = None,
+        segment_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         bias: Tensor | None = None,
         training: bool | None = None,
     ) -> Tensor:
-        arguments = given(padding_mask=padding_mask, attention_mask=attention_mask, bias=bias)
+        arguments = given(
+            padding_mask=padding_mask,
+            segment_ids=segment_ids,
+            attention_mask=attention_mask,
+            bias=bias,
+        )
         x = self.attention(x, training=training, **arguments)
         return self.feed_forward(x, training=training)
 
@@ -157,6 +164,11 @@ class DecoderBlock(_Block):
 
     def build(self, x_shape: Shape, context_shape: Shape | None = None) -> None:
         if context_shape is not None and self.cross_attention is None:
+            if not isinstance(self.attention.sublayer, MultiHeadAttention):
+                raise ValueError(
+                    f"{type(self.attention.sublayer).__name__} cannot attend to a `context`. Also "
+                    "give `cross_attention=MultiHeadAttention(num_heads)`."
+                )
             self.cross_attention = self._wrap_cross(
                 self.attention.sublayer, causal=False, window=None, positions=None
             )
@@ -184,6 +196,7 @@ class DecoderBlock(_Block):
         *,
         padding_mask: Tensor | None = None,
         context_mask: Tensor | None = None,
+        segment_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         cross_attention_mask: Tensor | None = None,
         bias: Tensor | None = None,
@@ -192,12 +205,22 @@ class DecoderBlock(_Block):
         training: bool | None = None,
     ) -> Any:
         self._check_context(context)
-        own = given(padding_mask=padding_mask, attention_mask=attention_mask, bias=bias)
+        own = given(
+            padding_mask=padding_mask,
+            segment_ids=segment_ids,
+            attention_mask=attention_mask,
+            bias=bias,
+        )
         cross = given(context_mask=given_mask(context_mask), attention_mask=cross_attention_mask)
         x = self.attention(x, training=training, **own, **given(cache=cache, offset=offset))
         if cache is not None:
             x, cache = x
         if self.cross_attention is not None:
+            if segment_ids is not None and cross_attention_mask is None:
+                raise ValueError(
+                    "With `segment_ids`, also say which part of the context each token sees: "
+                    "`cross_attention_mask=segment_mask(segment_ids, context_segment_ids)`."
+                )
             x = self.cross_attention(x, context, training=training, **cross, **given(offset=offset))
         elif cross:
             raise ValueError("`context_mask` and `cross_attention_mask` need a `context`.")

@@ -10,8 +10,24 @@ from keras_attn.checks import Tensor, fraction
 from keras_attn.layers.parts import register
 
 
+class SavesSeed:
+    """Puts the state of a layer's `seed_generator`, if it has one, into `.keras` files."""
+
+    seed_generator: keras.random.SeedGenerator
+
+    def save_own_variables(self, store: Any) -> None:
+        if hasattr(self, "seed_generator"):
+            store["seed"] = self.seed_generator.state.numpy().astype("int64")
+
+    def load_own_variables(self, store: Any) -> None:
+        # The weights of a model without dropout still load into one that has it.
+        if hasattr(self, "seed_generator") and "seed" in store.keys():  # noqa: SIM118 (not a dict)
+            state = self.seed_generator.state
+            state.assign(np.asarray(store["seed"]).astype(state.dtype))
+
+
 @register
-class Dropout(keras.layers.Dropout):
+class Dropout(SavesSeed, keras.layers.Dropout):
     """Keras's dropout on a tensor of any shape, with its random state saved in `.keras` files.
 
     A reloaded model therefore takes the same next step. It is also cheaper on a CPU.
@@ -26,16 +42,9 @@ class Dropout(keras.layers.Dropout):
             raise ValueError("For a `noise_shape`, use `keras.layers.Dropout`.")
 
     def call(self, inputs: Tensor, training: bool | None = False) -> Tensor:
-        if training and self.rate:
-            return kernels.dropout(inputs, self.rate, self.seed_generator)
-        return inputs
+        seed = self._draw_seed(training)
+        return inputs if seed is None else kernels.dropout(inputs, self.rate, seed)
 
-    def save_own_variables(self, store: Any) -> None:
-        if self.rate:
-            store["seed"] = self.seed_generator.state.numpy().astype("int64")
-
-    def load_own_variables(self, store: Any) -> None:
-        # The weights of a model without dropout still load into one that has it.
-        if self.rate and "seed" in store.keys():  # noqa: SIM118 (not a dict)
-            state = self.seed_generator.state
-            state.assign(np.asarray(store["seed"]).astype(state.dtype))
+    def _draw_seed(self, training: bool | None) -> Tensor | None:
+        """The seed of the next call, for a caller that drops piece by piece; or None if unused."""
+        return self.seed_generator.next() if training and self.rate else None

@@ -11,7 +11,7 @@ from keras_attn.checks import Shape, Tensor, dtype_of, positive_int
 from keras_attn.layers.dropout import Dropout
 from keras_attn.layers.padding import with_mask
 from keras_attn.layers.parts import Composite, register, resolve_part, serialize_shared_part
-from keras_attn.layers.positions import LearnedPositions, SinusoidalPositions
+from keras_attn.layers.positions import AxialPositions, LearnedPositions, SinusoidalPositions
 
 
 @register
@@ -21,7 +21,8 @@ class TokenEmbedding(Composite):
     Args:
         vocab_size: The number of ids. An id outside the table is an error.
         dim: The size of each vector.
-        positions: None, "sinusoidal", "learned", or a `SinusoidalPositions` or `LearnedPositions`.
+        positions: None, "sinusoidal", "learned", or a `SinusoidalPositions`, `LearnedPositions`
+            or `AxialPositions`.
         max_length: The size of the table, with `positions="learned"`.
         scale: Multiply the vectors by sqrt(dim), as the paper does.
         pad_id: The id that is masked, or None for no mask.
@@ -66,7 +67,7 @@ class TokenEmbedding(Composite):
                 "sinusoidal": SinusoidalPositions,
                 "learned": lambda: LearnedPositions(positive_int("max_length", max_length)),
             },
-            (SinusoidalPositions, LearnedPositions),
+            (SinusoidalPositions, LearnedPositions, AxialPositions),
         )
         if self.positions is not None:
             self.positions.dtype_policy = self.dtype_policy

@@ -1,11 +1,15 @@
 """The position-wise feed-forward network."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import keras
 
-from keras_attn.checks import Shape, Tensor, positive_int, sequence_width
+from keras_attn.backend import gradients, kernels
+from keras_attn.backend.elementwise import activate
+from keras_attn.checks import Shape, Tensor, optional_positive_int, positive_int, sequence_width
+from keras_attn.functional.chunks import map_chunks
 from keras_attn.layers.dropout import Dropout
 from keras_attn.layers.parts import Composite, as_rows, dense, register
 
@@ -21,6 +25,8 @@ class FeedForward(Composite):
             with "gelu".
         dropout: The rate on the hidden units.
         use_bias: Whether the dense layers have biases.
+        chunk_size: Hold the hidden units of only this many tokens at a time. The backward pass
+            computes them again.
 
     >>> tuple(ka.FeedForward(32, "silu", gated=True)(np.ones((2, 5, 8), "float32")).shape)
     (2, 5, 8)
@@ -34,6 +40,7 @@ class FeedForward(Composite):
         gated: bool = False,
         dropout: float = 0.0,
         use_bias: bool = True,
+        chunk_size: int | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -41,6 +48,7 @@ class FeedForward(Composite):
         self.hidden_dim = positive_int("hidden_dim", hidden_dim)
         self.activation = keras.activations.get(activation)
         self.gated, self.use_bias = bool(gated), bool(use_bias)
+        self.chunk_size = optional_positive_int("chunk_size", chunk_size)
         self.dropout = Dropout(dropout, dtype=self.dtype_policy, name="dropout")
 
     def build(self, input_shape: Shape) -> None:
@@ -53,14 +61,27 @@ class FeedForward(Composite):
         self._freeze_new_parts()
 
     def call(self, x: Tensor, training: bool | None = None) -> Tensor:
-        rows = as_rows(x)
+        rows, seed = as_rows(x), self.dropout._draw_seed(training)
+        if self.chunk_size is None or (rows.shape[0] or math.inf) <= self.chunk_size:
+            return keras.ops.reshape(self._apply(rows, seed), keras.ops.shape(x))
+
+        def apply_to_chunk(chunk: Tensor, index: Tensor) -> Tensor:
+            return self._apply(chunk, None if seed is None else kernels.part_of_seed(seed, index))
+
+        function = gradients.as_function_of(self.weights, apply_to_chunk)
+        values = [keras.ops.convert_to_tensor(weight) for weight in self.weights]
+        output = map_chunks(function, values, rows, self.chunk_size)
+        return keras.ops.reshape(output, keras.ops.shape(x))
+
+    def _apply(self, rows: Tensor, seed: Tensor | None) -> Tensor:
         hidden = self.up(rows)
         if self.gate is None:
-            hidden = self.activation(hidden)
+            hidden = activate(self.activation, hidden)
         else:
-            hidden = self.activation(self.gate(rows)) * hidden
-        output = self.down(self.dropout(hidden, training=training))
-        return keras.ops.reshape(output, keras.ops.shape(x))
+            hidden = activate(self.activation, self.gate(rows)) * hidden
+        return self.down(
+            hidden if seed is None else kernels.dropout(hidden, self.dropout.rate, seed)
+        )
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
@@ -73,4 +94,5 @@ class FeedForward(Composite):
             "gated": self.gated,
             "dropout": self.dropout.rate,
             "use_bias": self.use_bias,
+            "chunk_size": self.chunk_size,
         }

@@ -90,6 +90,15 @@ def dense(owner: keras.Layer, name: str, inputs: int, outputs: int) -> keras.Lay
     return layer
 
 
+def head_size(dim: int, num_heads: int, head_dim: int | None) -> int:
+    if head_dim is None and dim % num_heads:
+        raise ValueError(
+            f"A width of {dim} does not split into {num_heads} heads. Choose a `num_heads` that "
+            "divides it, or give `head_dim`."
+        )
+    return head_dim or dim // num_heads
+
+
 def as_rows(x: Tensor) -> Tensor:
     """(..., dim) as (rows, dim): TensorFlow fuses a 2-D product with its bias and activation."""
     return keras.ops.reshape(x, (-1, x.shape[-1]))

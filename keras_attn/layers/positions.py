@@ -1,8 +1,11 @@
 """Position layers. Each attaches in one place: the embedding, queries and keys, or the scores."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from keras_attn.backend.guards import guard
@@ -76,8 +79,28 @@ class SinusoidalPositions(_Waves):
         return x + ops.cast(table, x.dtype)
 
 
+class _Tables(_Positions):
+    """Trained vectors, for positions up to a limit."""
+
+    max_length: int
+
+    def _look_up(self, positions: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def call(self, x: Tensor, positions: Tensor | None = None, offset: Tensor = 0) -> Tensor:
+        too_long = (
+            f"The input is too long for learned positions with `max_length={self.max_length}`. "
+            "Shorten it, raise `max_length`, or use sinusoidal or rotary positions."
+        )
+        if positions is None and (x.shape[1] or 0) > self.max_length:
+            raise ValueError(f"{too_long} Its length is {x.shape[1]}.")
+        positions = self._positions(x, positions, offset)
+        known = ops.clip(positions, 0, self.max_length - 1)
+        return x + guard(self._look_up(known), known == positions, too_long)
+
+
 @register
-class LearnedPositions(_Positions):
+class LearnedPositions(_Tables):
     """Adds a trained vector for each position to (batch, length, dim).
 
     A position of `max_length` or more is an error. Call arguments: as `SinusoidalPositions`.
@@ -97,19 +120,64 @@ class LearnedPositions(_Positions):
             initializer=keras.initializers.RandomNormal(stddev=0.02),
         )
 
-    def call(self, x: Tensor, positions: Tensor | None = None, offset: Tensor = 0) -> Tensor:
-        too_long = (
-            f"The input is too long for learned positions with `max_length={self.max_length}`. "
-            "Shorten it, raise `max_length`, or use sinusoidal or rotary positions."
-        )
-        if positions is None and (x.shape[1] or 0) > self.max_length:
-            raise ValueError(f"{too_long} Its length is {x.shape[1]}.")
-        positions = self._positions(x, positions, offset)
-        known = ops.clip(positions, 0, self.max_length - 1)
-        return x + guard(ops.take(self.table, known, axis=0), known == positions, too_long)
+    def _look_up(self, positions: Tensor) -> Tensor:
+        return ops.take(self.table, positions, axis=0)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "max_length": self.max_length}
+
+
+@register
+class AxialPositions(_Tables):
+    """Reformer's trained positions for long inputs: adds them to (batch, length, dim).
+
+    Positions fill a grid row by row. Each axis has a small table, and a position's vector is
+    those of its places side by side, so 65,536 positions need two tables of 256.
+
+    Args:
+        shape: The sides of the grid. A position past their product is an error.
+        dims: Each axis's part of dim; by default equal parts.
+
+    Call arguments: as `SinusoidalPositions`.
+
+    >>> embed = ka.TokenEmbedding(100, 8, ka.AxialPositions((256, 256)))
+    >>> tuple(embed(np.ones((1, 5000), "int32")).shape), embed.positions.count_params()
+    ((1, 5000, 8), 2048)
+    """
+
+    def __init__(
+        self, shape: Sequence[int], dims: Sequence[int] | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        if (
+            np.ndim(shape) != 1
+            or not len(shape)
+            or np.shape(shape if dims is None else dims) != np.shape(shape)
+        ):
+            raise ValueError(f"`shape` and `dims` need a number for each axis: {shape}, {dims}.")
+        self.shape = tuple(positive_int("shape", side) for side in shape)
+        self.dims = None if dims is None else tuple(positive_int("dims", dim) for dim in dims)
+        self.max_length = math.prod(self.shape)
+
+    def build(self, input_shape: Shape) -> None:
+        dim = sequence_width("x", input_shape)
+        dims = self.dims or [len(part) for part in np.array_split(range(dim), len(self.shape))]
+        if sum(dims) != dim or not all(dims):
+            raise ValueError(f"`dims` must be positive and add up to the width, {dim}: {dims}.")
+        self.tables = [
+            self.add_weight(size, keras.initializers.RandomNormal(stddev=0.5), name=f"table_{axis}")
+            for axis, size in enumerate(zip(self.shape, dims, strict=True))
+        ]
+
+    def _look_up(self, positions: Tensor) -> Tensor:
+        parts = [
+            ops.take(table, positions // math.prod(self.shape[axis + 1 :]) % self.shape[axis], 0)
+            for axis, table in enumerate(self.tables)
+        ]
+        return ops.concatenate(parts, axis=-1)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "shape": self.shape, "dims": self.dims}
 
 
 @register

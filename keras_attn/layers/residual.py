@@ -5,6 +5,7 @@ from typing import Any
 
 import keras
 
+from keras_attn.backend.elementwise import normalize
 from keras_attn.checks import Shape, Tensor, fraction, require_shape
 from keras_attn.layers.dropout import Dropout
 from keras_attn.layers.feed_forward import FeedForward
@@ -90,19 +91,26 @@ class AddNorm(Composite):
         mask = explicit_mask("padding_mask", x, arguments.get("padding_mask"))
         # These are named because Keras refuses tensors and plain values together in `**`.
         arguments |= given(context=context, offset=offset, return_weights=return_weights)
+        update, *extras = self._update(x, training, **arguments)
+        x = x + update
+        x = with_mask(x if self.norm_first else normalize(self.norm, x), mask)
+        return (x, *extras) if extras else x
+
+    def _update(self, x: Tensor, training: bool | None, **arguments: Any) -> tuple[Any, ...]:
+        """What is added to `x`, and whatever else the sublayer returns."""
         if "training" in inspect.signature(self.sublayer.call).parameters:
             arguments["training"] = training
         if isinstance(self.sublayer, FeedForward):  # It works on each position alone.
             arguments.pop("padding_mask", None)
-        result = self.sublayer(self.norm(x) if self.norm_first else x, **arguments)
+        if self.norm_first:
+            x = with_mask(normalize(self.norm, x), explicit_mask("padding_mask", x, None))
+        result = self.sublayer(x, **arguments)
         update, *extras = result if isinstance(result, tuple) else (result,)
         require_shape("sublayer(x)", update, tuple(x.shape), "(batch, length, dim)", False)
         update = self.dropout(keras.ops.cast(update, x.dtype), training=training)
         if training and self.skip is not None:
             update = update * self.skip(keras.ops.ones_like(update[:, :1, :1]), training=True)
-        x = x + update
-        x = with_mask(x if self.norm_first else self.norm(x), mask)
-        return (x, *extras) if extras else x
+        return update, *extras
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape

@@ -15,7 +15,9 @@ _PARTS = ("attention", "cross_attention", "feed_forward")
 _BLOCK_ARGUMENTS = (*_PARTS, *RESIDUAL_SETTINGS)
 
 
-class _Stack(SequenceLayer):
+class Stack(SequenceLayer):
+    """Blocks that are made from the same templates, and a last norm if theirs come first."""
+
     _block_class: Any
 
     def __init__(
@@ -61,7 +63,7 @@ class _Stack(SequenceLayer):
 
 
 @register
-class Encoder(_Stack):
+class Encoder(Stack):
     """`num_layers` encoder blocks on (batch, length, dim); returns the same shape.
 
     The other arguments, and those of a call, are `EncoderBlock`'s. With `norm_first`, the
@@ -84,18 +86,19 @@ class Encoder(_Stack):
         x: Tensor,
         *,
         padding_mask: Tensor | None = None,
+        segment_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         bias: Tensor | None = None,
         training: bool | None = None,
     ) -> Tensor:
         arguments = {"padding_mask": padding_mask, "attention_mask": attention_mask, "bias": bias}
         for block in self.blocks:
-            x = block(x, training=training, **arguments)
+            x = block(x, segment_ids=segment_ids, training=training, **arguments)
         return self._finish(x)
 
 
 @register
-class Decoder(_Stack):
+class Decoder(Stack):
     """`num_layers` decoder blocks on (batch, length, dim); returns the same shape.
 
     The other arguments, and those of a call, are `DecoderBlock`'s. Without a `context` it is
@@ -130,6 +133,7 @@ class Decoder(_Stack):
         *,
         padding_mask: Tensor | None = None,
         context_mask: Tensor | None = None,
+        segment_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         cross_attention_mask: Tensor | None = None,
         bias: Tensor | None = None,
@@ -140,6 +144,7 @@ class Decoder(_Stack):
         arguments = {
             "padding_mask": padding_mask,
             "context_mask": given_mask(context_mask),
+            "segment_ids": segment_ids,
             "attention_mask": attention_mask,
             "cross_attention_mask": cross_attention_mask,
             "bias": bias,

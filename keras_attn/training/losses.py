@@ -5,6 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_attn.backend.gradients import with_gradient
 from keras_attn.backend.guards import guard
 from keras_attn.checks import Tensor, fraction, require_shape
 
@@ -40,7 +41,6 @@ def cross_entropy(labels: Tensor, logits: Tensor, smoothing: float = 0.0) -> Ten
     """
     vocab_size = logits.shape[-1] or ops.cast(ops.shape(logits)[-1], "float32")
 
-    @ops.custom_gradient
     def loss_and_gradient(logits: Tensor) -> tuple[Tensor, Any]:
         chances = ops.softmax(logits)
         log_total = ops.max(logits, axis=-1) - ops.log(ops.max(chances, axis=-1))
@@ -48,16 +48,15 @@ def cross_entropy(labels: Tensor, logits: Tensor, smoothing: float = 0.0) -> Ten
         if smoothing:
             target = (1 - smoothing) * target + smoothing * ops.mean(logits, axis=-1)
 
-        def gradient(*args: Tensor, upstream: Tensor | None = None) -> Tensor:
-            upstream = args[0] if upstream is None else upstream  # PyTorch passes it by name.
+        def gradient(upstream: Tensor) -> list[Tensor]:
             spread = (chances - smoothing / vocab_size) * upstream[:, None]
             cells = ops.stack([ops.arange(ops.shape(labels)[0]), labels], axis=1)
-            return ops.scatter_update(spread, cells, (smoothing - 1) * upstream, reduction="add")
+            return [ops.scatter_update(spread, cells, (smoothing - 1) * upstream, reduction="add")]
 
         # A padding label may have a logit of -inf, which its weight of 0 would turn into NaN.
         return log_total - ops.maximum(target, -1e30), gradient
 
-    return loss_and_gradient(logits)
+    return with_gradient(loss_and_gradient, logits)
 
 
 @keras.saving.register_keras_serializable(package="keras_attn")

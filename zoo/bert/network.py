@@ -8,6 +8,7 @@ from keras import ops
 import keras_attn as ka
 from zoo.activations import activation
 from zoo.bert.config import BertConfig
+from zoo.config import blockwise
 
 
 class Backbone(keras.Layer):
@@ -28,7 +29,11 @@ class Backbone(keras.Layer):
         self.dropout = ka.Dropout(config.dropout, dtype=dtype)
         self.encoder = ka.Encoder(
             config.num_layers,
-            attention=ka.MultiHeadAttention(config.num_heads, dropout=config.attention_dropout),
+            attention=ka.MultiHeadAttention(
+                config.num_heads,
+                dropout=config.attention_dropout,
+                blockwise=blockwise(config.num_positions),
+            ),
             feed_forward=ka.FeedForward(config.ffn_dim, activation(config.activation)),
             norm=_norm(config, dtype),
             norm_first=False,

@@ -6,6 +6,7 @@ import keras
 
 import keras_attn as ka
 from zoo.activations import activation
+from zoo.config import blockwise
 from zoo.translator.config import TranslatorConfig
 
 
@@ -76,6 +77,7 @@ def _parts(config: TranslatorConfig, heads: int, ffn_dim: int, bidirectional: bo
             scale=None if config.scale_attention else 1.0,
             use_bias=config.use_bias,
             dropout=config.attention_dropout,
+            blockwise=blockwise(config.max_length),
         ),
         "feed_forward": ka.FeedForward(
             ffn_dim,

@@ -1,0 +1,46 @@
+"""Attention weights, computed all at once."""
+
+from keras import ops
+
+from keras_attn.checks import Tensor, dtype_of
+
+# Both are finite, so that a row with nothing to see has no NaN; a hidden key loses to any bias.
+HIDDEN_SCORE = -1e38
+LOWEST_BIAS = -1e30
+
+
+def attention_weights(
+    q: Tensor, k: Tensor, mask: Tensor | None, bias: Tensor | None, scale: float
+) -> Tensor:
+    """(batch, heads, queries, dim) and (batch, kv_heads, keys, dim) give the weights."""
+    dtype = dtype_of(q)
+    if dtype == "float16":  # A product past 65,504 would be infinite.
+        q, k = ops.cast(q, "float32"), ops.cast(k, "float32")
+    scores = grouped_product(q if scale == 1 else q * scale, ops.swapaxes(k, 2, 3))
+    if dtype == "bfloat16":
+        scores = ops.cast(scores, "float32")
+    if bias is not None:
+        scores = scores + ops.maximum(ops.cast(bias, scores.dtype), LOWEST_BIAS)
+    if mask is None:
+        return ops.cast(softmax(scores), dtype)
+    weights = softmax(hide(scores, mask))
+    return ops.cast(weights, dtype) * ops.cast(ops.any(mask, axis=-1, keepdims=True), dtype)
+
+
+def hide(scores: Tensor, mask: Tensor) -> Tensor:
+    return scores + ops.cast(ops.logical_not(mask), scores.dtype) * HIDDEN_SCORE
+
+
+def softmax(x: Tensor) -> Tensor:
+    """Over the last axis. A size of 1 is a sequence of one token, not a mistake to warn about."""
+    return ops.exp(ops.log_softmax(x)) if x.shape[-1] == 1 else ops.softmax(x)
+
+
+def grouped_product(per_head: Tensor, shared: Tensor) -> Tensor:
+    """A product in which the heads that share keys become extra rows, so that nothing is copied."""
+    batch, heads, rows, inner = ops.shape(per_head)
+    groups = shared.shape[1]
+    if groups == heads:
+        return ops.matmul(per_head, shared)
+    stacked = ops.reshape(per_head, (batch, groups, heads // groups * rows, inner))
+    return ops.reshape(ops.matmul(stacked, shared), (batch, heads, rows, ops.shape(shared)[3]))

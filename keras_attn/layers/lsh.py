@@ -1,0 +1,213 @@
+"""Reformer's attention, by locality-sensitive hashing."""
+
+import warnings
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_attn import recording
+from keras_attn.backend.guards import is_traced
+from keras_attn.checks import (
+    Shape,
+    Tensor,
+    optional_positive_int,
+    positive_int,
+    require_shape,
+    sequence_width,
+)
+from keras_attn.functional import hashing
+from keras_attn.functional.blockwise import working_dtype
+from keras_attn.functional.chunks import count_blocks
+from keras_attn.layers.dropout import Dropout, SavesSeed
+from keras_attn.layers.padding import explicit_mask, given_mask, with_mask
+from keras_attn.layers.parts import Composite, as_rows, dense, head_size, register, spec_like
+
+_SETTINGS = (
+    "num_heads",
+    "num_hashes",
+    "chunk_size",
+    "num_buckets",
+    "head_dim",
+    "causal",
+    "scale",
+    "use_bias",
+)
+
+
+@register
+class LSHAttention(SavesSeed, Composite):
+    """Self-attention on (batch, length, dim) among tokens that hash alike; returns the same shape.
+
+    Each round sorts the tokens by a random hash, and a token meets those in its chunk and the one
+    before. It attends to all that it has met; to itself only if there is no other. The keys are the
+    queries at unit length. Training draws new hashes at each call, and inference has fixed ones.
+
+    Args:
+        num_heads: The number of heads.
+        num_hashes: The rounds. More come nearer to dense attention. No weight depends on it, so
+            the attribute may be set after training; then `compile` the model again.
+        chunk_size: The tokens in a chunk. An input of up to this length gets dense attention.
+        num_buckets: At most 4,096; by default two for each chunk of a row's real tokens.
+        head_dim: The size of each head; dim / num_heads if not given.
+        causal: A token attends only to those before it. Later ones still move the chunks' borders.
+        dropout: The rate on the attention weights.
+        scale: Multiplies the scores. They need none by default, as the keys have unit length.
+        use_bias: Whether the three projections have biases.
+
+    Call arguments:
+        padding_mask: Boolean (batch, length); by default the mask that Keras carries with `x`.
+        return_buckets: Append the (batch, heads, num_hashes, length) buckets.
+        buckets: Those of an earlier call, in place of new ones.
+
+    >>> block = ka.EncoderBlock(ffn_dim=32, attention=ka.LSHAttention(num_heads=2, chunk_size=8))
+    >>> tuple(block(np.ones((2, 50, 8), "float32")).shape)
+    (2, 50, 8)
+    """
+
+    def __init__(
+        self,
+        num_heads: int,
+        num_hashes: int = 4,
+        *,
+        chunk_size: int = 64,
+        num_buckets: int | None = None,
+        head_dim: int | None = None,
+        causal: bool = False,
+        dropout: float = 0.0,
+        scale: float = 1.0,
+        use_bias: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.supports_masking = True
+        self._was_traced = False
+        self.num_heads, self.num_hashes = positive_int("num_heads", num_heads), num_hashes
+        self.chunk_size = positive_int("chunk_size", chunk_size)
+        self.num_buckets = optional_positive_int("num_buckets", num_buckets)
+        if (self.num_buckets or 0) > hashing.MOST_BUCKETS:
+            raise ValueError(
+                f"`num_buckets` must be at most {hashing.MOST_BUCKETS}: {num_buckets}."
+            )
+        self.head_dim = optional_positive_int("head_dim", head_dim)
+        if not scale > 0:
+            raise ValueError(f"`scale` must be above 0, not {scale}.")
+        self.causal, self.scale, self.use_bias = bool(causal), float(scale), bool(use_bias)
+        self.dropout = Dropout(dropout, dtype=self.dtype_policy, name="dropout")
+        self.seed_generator = keras.random.SeedGenerator()
+
+    @property
+    def num_hashes(self) -> int:
+        return self._num_hashes
+
+    @num_hashes.setter
+    def num_hashes(self, rounds: int) -> None:
+        self._num_hashes = positive_int("num_hashes", rounds)
+        if self._was_traced:
+            message = "What has been compiled keeps the old `num_hashes`. Call `compile` again."
+            warnings.warn(message, stacklevel=2)
+
+    def build(self, x_shape: Shape, context_shape: Shape | None = None) -> None:
+        _refuse(context=context_shape)
+        dim = sequence_width("x", x_shape)
+        size = self._head_size = head_size(dim, self.num_heads, self.head_dim)
+        self.query = dense(self, "query", dim, self.num_heads * size)
+        self.value = dense(self, "value", dim, self.num_heads * size)
+        self.merge = dense(self, "merge", self.num_heads * size, dim)
+        self._freeze_new_parts()
+
+    def init_cache(self, batch_size: Tensor, max_length: Tensor | None) -> None:
+        _refuse(cache=True)
+
+    def call(
+        self,
+        x: Tensor,
+        context: None = None,
+        padding_mask: Tensor | None = None,
+        buckets: Tensor | None = None,
+        return_buckets: bool = False,
+        return_weights: bool | None = None,
+        offset: None = None,
+        training: bool | None = None,
+        **others: Any,
+    ) -> Any:
+        wants_weights = return_weights or recording.current() is not None
+        _refuse(context=context, return_weights=wants_weights, offset=offset, **others)
+        self._was_traced |= is_traced(x) and keras.backend.backend() != "torch"
+        padding_mask = explicit_mask("padding_mask", x, padding_mask)
+        (batch, length, dim), heads = ops.shape(x), self.num_heads
+        padded = count_blocks(length, self.chunk_size) * self.chunk_size
+
+        def project(layer: keras.Layer) -> Tensor:
+            y = ops.reshape(layer(as_rows(x)), (batch, length, heads, self._head_size))
+            y = ops.pad(
+                ops.cast(y, working_dtype(y)), ((0, 0), (0, padded - length), (0, 0), (0, 0))
+            )
+            return ops.reshape(ops.swapaxes(y, 1, 2), (batch * heads, padded, self._head_size))
+
+        q, v = project(self.query), project(self.value)
+        real = ops.ones((batch, length), "bool") if padding_mask is None else padding_mask
+        real = ops.pad(real, ((0, 0), (0, padded - length)))
+        real = ops.take(real, ops.arange(batch * heads) // heads, axis=0)
+        shape = (batch, heads, self.num_hashes)
+        if buckets is None:
+            found = self._hash(ops.stop_gradient(q), real, training)
+            buckets = ops.reshape(found, (*shape, padded))[..., :length]
+        else:
+            expected = (x.shape[0], heads, self.num_hashes, x.shape[1])
+            require_shape("buckets", buckets, expected, "(batch, heads, num_hashes, length)", False)
+            found = ops.pad(ops.cast(buckets, "int32"), ((0, 0),) * 3 + ((0, padded - length),))
+            found = ops.reshape(found, (batch * heads, self.num_hashes, padded))
+
+        def drop(weights: Tensor) -> Tensor:
+            return ops.cast(self.dropout(weights, training=training), weights.dtype)
+
+        mixed = hashing.attend_in_buckets(
+            q * self.scale, v, real, found, self.chunk_size, self.causal, drop
+        )
+        mixed = ops.reshape(mixed, (batch, heads, padded, self._head_size))[:, :, :length]
+        merged = ops.reshape(ops.swapaxes(mixed, 1, 2), (-1, heads * self._head_size))
+        output = with_mask(ops.reshape(self.merge(merged), (batch, length, dim)), padding_mask)
+        return (output, buckets) if return_buckets else output
+
+    def _hash(self, q: Tensor, real: Tensor, training: bool | None) -> Tensor:
+        shape = (self.num_hashes, 2, self._head_size, hashing.DIRECTIONS)
+        if training:
+            rotations = keras.random.normal(shape, dtype="float32", seed=self.seed_generator)
+        else:  # NumPy promises that this generator never changes, and saved models rely on it.
+            rotations = ops.convert_to_tensor(
+                np.random.RandomState(0).normal(size=shape), "float32"
+            )
+        chunks = count_blocks(ops.sum(ops.cast(real, "int32"), axis=1), self.chunk_size)
+        wanted = (
+            2 * ops.maximum(chunks, 1)
+            if self.num_buckets is None
+            else 0 * chunks + self.num_buckets
+        )
+        return hashing.hash_buckets(ops.cast(q, "float32"), rotations, wanted)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape
+
+    def compute_output_spec(
+        self, x: Tensor, *args: Any, return_buckets: bool = False, **arguments: Any
+    ) -> Any:
+        known = ("padding_mask", "buckets", "training")
+        _refuse(**{name: value for name, value in arguments.items() if name not in known})
+        shape = (x.shape[0], self.num_heads, self.num_hashes, x.shape[1])
+        return (spec_like(x), keras.KerasTensor(shape, "int32")) if return_buckets else spec_like(x)
+
+    def get_config(self) -> dict[str, Any]:
+        settings = {name: getattr(self, name) for name in _SETTINGS}
+        return {**super().get_config(), **settings, "dropout": self.dropout.rate}
+
+
+def _refuse(**arguments: Any) -> None:
+    for name, value in arguments.items():
+        if value is not False and given_mask(value) is not None:
+            raise ValueError(
+                f"`LSHAttention` takes no `{name}`: it is self-attention that sorts the whole "
+                "input, and has no length-by-length array. `MultiHeadAttention` is exact, and also "
+                "needs only linear memory."
+            )

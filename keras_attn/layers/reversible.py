@@ -1,0 +1,188 @@
+"""A stack whose backward pass works out each layer's input from its output (Gomez et al. 2017)."""
+
+from typing import Any, NamedTuple
+
+import keras
+from keras import ops
+
+from keras_attn.backend import gradients
+from keras_attn.checks import Shape, Tensor
+from keras_attn.functional.blockwise import working_dtype
+from keras_attn.layers.attention import MultiHeadAttention
+from keras_attn.layers.blocks import EncoderBlock
+from keras_attn.layers.lsh import LSHAttention
+from keras_attn.layers.padding import explicit_mask, with_mask
+from keras_attn.layers.parts import copy_part, given, register, resolve_part
+from keras_attn.layers.residual import AddNorm
+from keras_attn.layers.stacks import Stack
+
+
+class _Step(NamedTuple):
+    """What it takes to run one sublayer again, exactly as it ran."""
+
+    residual: AddNorm
+    state: list[Tensor]  # Its seeds, and any other variables that are not trained.
+    arguments: dict[str, Any]
+
+
+@register
+class ReversibleEncoder(Stack):
+    """An `Encoder` on (batch, length, dim) whose memory in training does not grow with its depth.
+
+    It carries two copies of the input. Attention on the second is added to the first, and then
+    feed-forward on the first to the second; the output is the norm of their mean. The backward pass
+    undoes this layer by layer, with the same dropout and hashes, which costs one more forward pass.
+
+    Args:
+        num_layers, num_heads, ffn_dim: As in `Encoder`, like its other arguments. Norms come first.
+        causal: Makes the attention causal, for a language model. There is no cache.
+
+    Call arguments: `padding_mask`, `segment_ids` and `attention_mask`, as in `MultiHeadAttention`.
+
+    >>> parts = dict(attention=ka.LSHAttention(2), feed_forward=ka.FeedForward(32, chunk_size=64))
+    >>> reformer = ka.ReversibleEncoder(2, **parts, causal=True)
+    >>> tuple(reformer(np.ones((1, 100, 8), "float32")).shape)
+    (1, 100, 8)
+    """
+
+    _block_class = EncoderBlock
+
+    def __init__(
+        self,
+        num_layers: int,
+        num_heads: int | None = None,
+        ffn_dim: int | None = None,
+        *,
+        causal: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        if not kwargs.get("norm_first", True):
+            raise ValueError("A norm after the sum cannot be undone. Leave `norm_first` out.")
+        if causal and num_heads is not None and kwargs.get("attention") is None:
+            num_heads, kwargs["attention"] = None, MultiHeadAttention(num_heads)
+        if causal and (
+            template := resolve_part("attention", kwargs.get("attention"), {}, keras.Layer)
+        ):
+            kwargs["attention"] = copy_part("attention", template, template, causal=True)
+        super().__init__(num_layers, num_heads, ffn_dim, **kwargs)
+
+    def build(self, input_shape: Shape) -> None:
+        self._build(input_shape)
+
+    def call(
+        self,
+        x: Tensor,
+        *,
+        padding_mask: Tensor | None = None,
+        segment_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        training: bool | None = None,
+        **others: Any,
+    ) -> Tensor:
+        _refuse(others)
+        mask = explicit_mask("padding_mask", x, padding_mask)
+        masks = given(padding_mask=mask, segment_ids=segment_ids, attention_mask=attention_mask)
+        residuals = [
+            part for block in self.blocks for part in (block.attention, block.feed_forward)
+        ]
+        variables = {id(v): v for part in residuals for v in part.trainable_variables}
+        values = {key: ops.convert_to_tensor(variable) for key, variable in variables.items()}
+        x = ops.cast(x, working_dtype(x))  # Half precision would not undo the sums.
+
+        # Nothing in this pass has a gradient, so no backend keeps its activations.
+        fixed = {key: ops.stop_gradient(value) for key, value in values.items()}
+        first = second = ops.stop_gradient(x)
+        steps = []
+        for index, residual in enumerate(residuals):
+            update, step = self._forward(
+                residual, fixed, second, {} if index % 2 else masks, training
+            )
+            first, second = second, first + update
+            steps.append(step)
+
+        def attach(mean: Tensor, x: Tensor, *weights: Tensor) -> tuple[Tensor, gradients.Pullback]:
+            def backward(upstream: Tensor) -> list[Tensor]:
+                found = self._backward(steps, fixed, first, second, upstream / 2, training)
+                return [ops.zeros_like(upstream), *found]
+
+            return mean * 1, backward
+
+        mean = gradients.with_gradient(attach, (first + second) / 2, x, *values.values())
+        return with_mask(self._finish(ops.cast(mean, self.compute_dtype)), mask)
+
+    def _forward(
+        self,
+        residual: AddNorm,
+        weights: dict[int, Tensor],
+        x: Tensor,
+        arguments: dict[str, Any],
+        training: bool | None,
+    ) -> tuple[Tensor, _Step]:
+        trained, others = residual.trainable_variables, residual.non_trainable_variables
+        state = [ops.stop_gradient(ops.convert_to_tensor(variable)) for variable in others]
+        mapping = [*((v, weights[id(v)]) for v in trained), *zip(others, state, strict=True)]
+        hashes = {"return_buckets": True} if isinstance(residual.sublayer, LSHAttention) else {}
+        with keras.StatelessScope(mapping, collect_losses=True) as scope:
+            update, *buckets = self._update(residual, x, training, **arguments, **hashes)
+        if scope.losses:
+            raise ValueError("A loss from inside a reversible layer would get no gradient.")
+        for variable, before in zip(others, state, strict=True):
+            if (after := scope.get_current_value(variable)) is not before and training:
+                variable.assign(after)
+        # An input that is worked out has other rounding errors, and could hash otherwise.
+        return update, _Step(
+            residual, state, arguments | ({"buckets": buckets[0]} if hashes else {})
+        )
+
+    def _backward(
+        self,
+        steps: list[_Step],
+        weights: dict[int, Tensor],
+        first: Tensor,
+        second: Tensor,
+        upstream: Tensor,
+        training: bool | None,
+    ) -> list[Tensor]:
+        """The gradients of the input and of the weights, from that of either copy."""
+        of_first = of_second = upstream
+        of_weights: dict[int, Tensor] = {}
+        for step in reversed(steps):
+            trained = step.residual.trainable_variables
+
+            def again(x: Tensor, *values: Tensor, step: _Step = step) -> Tensor:
+                residual = step.residual
+                variables = [*residual.trainable_variables, *residual.non_trainable_variables]
+                with keras.StatelessScope(
+                    list(zip(variables, [*values, *step.state], strict=True))
+                ):
+                    return self._update(residual, x, training, **step.arguments)[0]
+
+            # Or a graph could run ahead, and hold the activations of every layer after all.
+            first, second, of_first, of_second, of_weights = gradients.all_finished(
+                (first, second, of_first, of_second, of_weights)
+            )
+            update, pullback = gradients.vjp(again, first, *(weights[id(v)] for v in trained))
+            of_input, *found = pullback(of_second)
+            for variable, gradient in zip(trained, found, strict=True):  # Blocks share positions.
+                key = id(variable)
+                of_weights[key] = of_weights[key] + gradient if key in of_weights else gradient
+            first, second = second - update, first
+            of_first, of_second = of_second, of_first + of_input
+        return [of_first + of_second, *(of_weights[key] for key in weights)]
+
+    def _update(self, residual: AddNorm, x: Tensor, training: Any, **arguments: Any) -> Any:
+        update, *extras = residual._update(ops.cast(x, self.compute_dtype), training, **arguments)
+        return ops.cast(update, x.dtype), *extras
+
+    def compute_output_spec(self, x: Tensor, **arguments: Any) -> Any:
+        known = ("padding_mask", "segment_ids", "attention_mask", "training")
+        _refuse({name: value for name, value in arguments.items() if name not in known})
+        return super().compute_output_spec(x)
+
+
+def _refuse(arguments: dict[str, Any]) -> None:
+    for name in given(**arguments):
+        raise ValueError(
+            f"`ReversibleEncoder` takes no `{name}`. For a `bias`, a `context` or a `cache`, use "
+            "`Encoder` or `Decoder`."
+        )
