@@ -63,6 +63,9 @@ def execute(mode, function, *arrays):
     return tf.function(function, specs, autograph=False, jit_compile=mode == "xla")(*arrays)
 
 
+# JAX compiles each eager operation, which for a whole layer takes far longer than one program.
+QUICKEST = "xla" if BACKEND == "jax" else "eager"
+COMPILED = "graph" if BACKEND == "tensorflow" else QUICKEST
 MODES = {"tensorflow": ["eager", "graph", "xla"], "jax": ["eager", "xla"], "torch": ["eager"]}[
     BACKEND
 ]

@@ -34,9 +34,12 @@ def write_slots(buffer: Tensor, update: Tensor, offset: Tensor) -> Tensor:
 
 def dropout(x: Tensor, rate: float, seed: Tensor) -> Tensor:
     """Zeroes a share `rate` of `x`, and scales the rest up. `seed` is a `SeedGenerator`'s next."""
-    if NAME != "tensorflow":
-        # Without a noise shape, PyTorch would draw from its global state and not from `seed`.
-        return keras.random.dropout(x, rate, noise_shape=ops.shape(x), seed=seed)
+    if NAME == "jax":
+        return keras.random.dropout(x, rate, seed=seed)
+    if NAME == "torch":
+        # Without a noise shape, it would draw from PyTorch's global state and not from `seed`.
+        number = 0 if x.is_meta else int(seed.sum()) % 2**31
+        return keras.random.dropout(x, rate, noise_shape=x.shape, seed=number)
     import tensorflow as tf
 
     # Random numbers are most of the cost on a CPU, so each 32-bit draw decides two elements.
@@ -73,7 +76,7 @@ def take_rows(x: Tensor, rows: Tensor) -> Tensor:
 
 
 def part_of_seed(seed: Tensor, index: Tensor) -> Tensor:
-    """A seed of its own for each index. PyTorch adds a seed's two numbers, hence the stride."""
+    """A seed of its own for each index. On PyTorch its two numbers are added, hence the stride."""
     return seed + ops.cast(ops.stack([index, 0 * index]), seed.dtype) * 1_000_003
 
 

@@ -94,4 +94,4 @@ def attend_in_buckets(
 
     shares = softmax(ops.stack(log_totals, axis=-1))
     merged = sum(output * shares[:, :, index, None] for index, output in enumerate(outputs))
-    return merged * ops.cast(real[:, :, None], q.dtype)
+    return merged * ops.cast(real[:, :, None], v.dtype)

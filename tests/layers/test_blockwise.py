@@ -11,7 +11,9 @@ from keras_attn.functional import blockwise
 from tests import reference
 from tests.helpers import (
     BACKEND,
+    COMPILED,
     MODES,
+    QUICKEST,
     array,
     assert_close,
     execute,
@@ -67,8 +69,10 @@ def assert_all_close(found, expected, tolerance=1e-4):
 def test_outputs_and_gradients_equal_the_plain_path(case):
     settings, arguments = CASES[case]
     plain, ours = twins(settings, arguments.get("context"))
-    found = execute(MODES[1 % len(MODES)], lambda x: output_and_gradients(ours, x, **arguments), X)
-    assert_all_close(found, output_and_gradients(plain, X, **arguments))
+    found = execute(COMPILED, lambda x: output_and_gradients(ours, x, **arguments), X)
+    assert_all_close(
+        found, execute(QUICKEST, lambda x: output_and_gradients(plain, x, **arguments), X)
+    )
     visible = (
         array(ka.segment_mask(SEGMENTS)) if case == "packed" else arguments.get("attention_mask")
     )
@@ -76,12 +80,12 @@ def test_outputs_and_gradients_equal_the_plain_path(case):
     assert_close(found[0], reference.multi_head(plain, X, context, real, visible)[0])
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", [mode for mode in MODES if mode != "eager" or BACKEND == "torch"])
 def test_the_length_decides_also_where_only_the_running_graph_knows_it(mode):
     plain, ours = twins({"causal": True, "window": 9, "positions": "relative"}, blockwise=None)
     for x in (X, X[:, :5]):
         found = execute(mode, lambda x: output_and_gradients(ours, x), x)
-        assert_all_close(found, output_and_gradients(plain, x))
+        assert_all_close(found, execute(QUICKEST, lambda x: output_and_gradients(plain, x), x))
 
 
 @pytest.mark.skipif(BACKEND == "jax", reason="counts in Python, where JAX's loops do not run")
@@ -109,7 +113,7 @@ def test_the_backward_pass_drops_what_the_forward_pass_dropped():
 
     def loss(x):
         with keras.StatelessScope([(seed, np.array([5, 1], seed.dtype))]):
-            return ops.sum(layer(x, training=True) * np.cos(X))
+            return ops.sum(ops.multiply(layer(x, training=True), np.cos(X)))
 
     x, step = ops.convert_to_tensor(X), 1e-2 * normal(2, 18, 8, seed=1)
     slope = float(loss(x + ops.convert_to_tensor(step)) - loss(x - ops.convert_to_tensor(step))) / 2

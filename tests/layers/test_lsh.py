@@ -7,6 +7,7 @@ import keras_attn as ka
 from tests import reference
 from tests.helpers import (
     BACKEND,
+    COMPILED,
     MODES,
     array,
     assert_close,
@@ -93,7 +94,7 @@ def test_more_rounds_after_training_come_nearer_to_dense_attention():
     assert errors[0] > 2 * errors[1] > 4 * errors[2]
     assert layer.get_config()["num_hashes"] == 16
     if BACKEND != "torch":
-        execute(MODES[1], layer := built(num_hashes=1), X)
+        execute(COMPILED, layer := built(num_hashes=1), X)
         with pytest.warns(UserWarning, match="`compile` again"):
             layer.num_hashes = 2
 

@@ -5,7 +5,17 @@ from keras import ops
 
 import keras_attn as ka
 from keras_attn.backend import gradients
-from tests.helpers import MODES, array, assert_close, execute, lengths_mask, normal, randomize
+from tests.helpers import (
+    COMPILED,
+    MODES,
+    QUICKEST,
+    array,
+    assert_close,
+    execute,
+    lengths_mask,
+    normal,
+    randomize,
+)
 
 X, REAL = normal(2, 11, 8), lengths_mask([11, 6], 11)
 ATTENTION = {
@@ -34,7 +44,7 @@ def output_and_gradients(layer, function, x):
     return [output, *pullback(ops.sin(3 * x))]
 
 
-@pytest.mark.parametrize("mode", MODES[:2])
+@pytest.mark.parametrize("mode", sorted({QUICKEST, COMPILED}))
 @pytest.mark.parametrize("kind", ATTENTION)
 def test_gradients_equal_ordinary_backpropagation_with_dropout_on(kind, mode):
     stack = ka.ReversibleEncoder(
@@ -52,7 +62,7 @@ def test_gradients_equal_ordinary_backpropagation_with_dropout_on(kind, mode):
         return lambda x: output_and_gradients(stack, function, x)
 
     found = execute(mode, run(lambda x: stack(x, padding_mask=REAL, training=True)), X)
-    expected = execute("eager", run(lambda x: stored_activations(stack, x)), X)
+    expected = execute(QUICKEST, run(lambda x: stored_activations(stack, x)), X)
     for pair in zip(found, expected, strict=True):
         assert_close(*pair, 2e-4)
 
@@ -69,7 +79,7 @@ def test_the_backward_pass_recomputes_with_the_forward_buckets(monkeypatch):
     stack.build(X.shape)
     for block in stack.blocks:
         block.feed_forward.sublayer.activation = activation
-    ops.grad(lambda x: ops.sum(stack(x, training=True) * X))(ops.convert_to_tensor(X))
+    execute(QUICKEST, ops.grad(lambda x: ops.sum(stack(x, training=True) * x)), X)
     assert calls == ["hash", "activate"] * 2 + ["activate"] * 2
 
 
@@ -115,7 +125,7 @@ def test_feed_forward_in_chunks(mode):
         layer.build(X.shape)
     chunked.set_weights(randomize(whole).get_weights())
     found = execute(mode, lambda x: output_and_gradients(chunked, chunked, x), X)
-    expected = output_and_gradients(whole, whole, ops.convert_to_tensor(X))
+    expected = execute(QUICKEST, lambda x: output_and_gradients(whole, whole, x), X)
     for pair in zip(found, expected, strict=True):
         assert_close(*pair)
 
