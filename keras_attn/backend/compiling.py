@@ -42,7 +42,9 @@ def compile_function(
         if compiles_each_shape():
             return tf.function(lambda *x: function(*x), jit_compile=True, autograph=False)
         signature = [tf.TensorSpec([None] * array.ndim, array.dtype) for array in example]
-        return tf.function(lambda *x: function(*x), input_signature=signature, autograph=False)
+        graph = tf.function(lambda *x: function(*x), input_signature=signature, autograph=False)
+        # One operation at a time, each on all cores: handing small ones to threads costs more.
+        return tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR")(graph)
     if NAME == "jax":
         import jax
 

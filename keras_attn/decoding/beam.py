@@ -40,8 +40,8 @@ def beam_search(
     reordered to match; what a sentence's beams share is better kept outside it.
 
     A hypothesis finishes when its end token ranks within the beam. A row stops when no live
-    prefix can enter the n best, or when `beam_size` finished ones all beat the best prefix as
-    it stands. A beam of 1 is therefore greedy search.
+    prefix can enter the n best, or when `beam_size` have finished and the n best of them beat the
+    best prefix as it stands. A beam of 1 is therefore greedy search.
 
     Args:
         beam_size: How many prefixes stay alive.
@@ -90,9 +90,8 @@ def follow_beams(task: Task, length_penalty: Tensor, size: int, n_best: int) -> 
 
         as_it_stands = penalised(log_probs[:, 0], length)
         at_best = ops.maximum(as_it_stands, penalised(log_probs[:, 0], limits))
-        settled = ops.logical_or(
-            found.scores[:, n_best - 1] >= at_best, found.scores[:, -1] >= as_it_stands
-        )
+        last_wanted, is_full = found.scores[:, n_best - 1], found.scores[:, -1] > _NEVER
+        settled = last_wanted >= ops.where(is_full, as_it_stands, at_best)
         done = ops.logical_or(done, ops.logical_or(settled, length >= limits))
         return Progress(done, limits, shared, live, found)
 

@@ -70,7 +70,7 @@ class Sight(NamedTuple):
         packed = self.query_segments is not None
         return all_of(
             None if self.real_keys is None else self.real_keys[:, None, None, :],
-            None if by_position is None else by_position[None],
+            None if by_position is None else ops.expand_dims(by_position, 0),
             segment_mask(self.query_segments, self.key_segments)[:, None] if packed else None,
             self.dense,
         )
@@ -89,7 +89,7 @@ def position_mask(queries: Tensor, keys: Tensor, causal: bool, window: int | Non
     window = optional_positive_int("window", window)
     if not causal and window is None:
         return None
-    distance = queries[None, :, None] - keys[None, None, :]
+    distance = ops.reshape(queries, (1, -1, 1)) - keys
     return all_of(
         distance >= 0 if causal else None, None if window is None else ops.abs(distance) < window
     )

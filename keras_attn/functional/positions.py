@@ -5,6 +5,7 @@ import math
 import numpy as np
 from keras import ops
 
+from keras_attn.backend.kernels import take_rows
 from keras_attn.checks import Tensor, positive_int
 
 
@@ -70,7 +71,7 @@ def relative_buckets(
     table = np.where(distances < exact, distances, far).astype("int32")
 
     distance = ops.abs(relative) if bidirectional else ops.maximum(-relative, 0)
-    buckets = ops.take(ops.convert_to_tensor(table), ops.minimum(distance, max_distance), axis=0)
+    buckets = take_rows(ops.convert_to_tensor(table), ops.minimum(distance, max_distance))
     return buckets + ops.cast(relative > 0, "int32") * per_side if bidirectional else buckets
 
 

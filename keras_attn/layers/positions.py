@@ -9,6 +9,7 @@ import numpy as np
 from keras import ops
 
 from keras_attn.backend.guards import guard
+from keras_attn.backend.kernels import take_rows
 from keras_attn.checks import Shape, Tensor, dtype_of, positive_int, require_shape, sequence_width
 from keras_attn.functional import positions as schemes
 from keras_attn.layers.parts import register, spec_like
@@ -296,12 +297,13 @@ class RelativeBias(ScoreBias):
 
     def bias(self, queries: Tensor, keys: Tensor) -> Tensor:
         buckets = schemes.relative_buckets(
-            keys[None, :] - queries[:, None],
+            keys - ops.expand_dims(queries, 1),
             self.num_buckets,
             self.max_distance,
             self.bidirectional,
         )
-        return ops.cast(ops.transpose(ops.take(self.table, buckets, 0), (2, 0, 1)), "float32")[None]
+        table = ops.convert_to_tensor(self.table, "float32")
+        return ops.expand_dims(ops.transpose(take_rows(table, buckets), (2, 0, 1)), 0)
 
     def get_config(self) -> dict[str, Any]:
         names = ("num_buckets", "max_distance", "bidirectional")
