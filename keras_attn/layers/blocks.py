@@ -4,6 +4,7 @@ from typing import Any, ClassVar
 
 import keras
 
+from keras_attn.backend.elementwise import normalize
 from keras_attn.checks import Shape, Tensor, positive_int
 from keras_attn.layers.attention import MultiHeadAttention
 from keras_attn.layers.cache import Cache
@@ -125,6 +126,12 @@ class EncoderBlock(_Block):
         )
         x = self.attention(x, training=training, **arguments)
         return self.feed_forward(x, training=training)
+
+    def _first_token(self, x: Tensor, mask: Tensor | None, training: bool | None) -> Tensor:
+        """The (batch, 1, dim) start of the output: that token, with all tokens as its context."""
+        context = normalize(self.attention.norm, x) if self.attention.norm_first else x
+        first = self.attention(x[:, :1], context, training=training, **given(context_mask=mask))
+        return self.feed_forward(first, training=training)
 
 
 @register

@@ -4,11 +4,13 @@ from typing import Any
 
 import keras
 
+from keras_attn import recording
 from keras_attn.checks import Shape, Tensor, fraction, positive_int
+from keras_attn.layers.attention import MultiHeadAttention
 from keras_attn.layers.blocks import RESIDUAL_SETTINGS, DecoderBlock, EncoderBlock, SequenceLayer
 from keras_attn.layers.cache import Cache
-from keras_attn.layers.padding import given_mask
-from keras_attn.layers.parts import register, resolve_part
+from keras_attn.layers.padding import explicit_mask, given_mask
+from keras_attn.layers.parts import given, register, resolve_part, spec_like
 from keras_attn.layers.residual import make_norm
 
 _PARTS = ("attention", "cross_attention", "feed_forward")
@@ -71,6 +73,9 @@ class Encoder(Stack):
     attention template, and nothing else. `stochastic_depth` rises evenly from 0 in the first
     block to its full value in the last.
 
+    A call with `only_first=True` returns the first token alone, as (batch, dim), and spares the
+    last block its work on the others.
+
     >>> encoder = ka.Encoder(num_layers=2, num_heads=2, ffn_dim=32)
     >>> tuple(encoder(np.ones((2, 5, 8), "float32")).shape)
     (2, 5, 8)
@@ -89,12 +94,22 @@ class Encoder(Stack):
         segment_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         bias: Tensor | None = None,
+        only_first: bool = False,
         training: bool | None = None,
     ) -> Tensor:
-        arguments = {"padding_mask": padding_mask, "attention_mask": attention_mask, "bias": bias}
-        for block in self.blocks:
-            x = block(x, segment_ids=segment_ids, training=training, **arguments)
-        return self._finish(x)
+        others = given(segment_ids=segment_ids, attention_mask=attention_mask, bias=bias)
+        for block in self.blocks[:-1]:
+            x = block(x, padding_mask=padding_mask, training=training, **others)
+        last = self.blocks[-1]
+        is_plain = type(last.attention.sublayer) is MultiHeadAttention and not others
+        if only_first and is_plain and recording.current() is None:
+            x = last._first_token(x, explicit_mask("padding_mask", x, padding_mask), training)
+        else:
+            x = last(x, padding_mask=padding_mask, training=training, **others)
+        return self._finish(x[:, :1])[:, 0] if only_first else self._finish(x)
+
+    def compute_output_spec(self, x: Tensor, *, only_first: bool = False, **kwargs: Any) -> Any:
+        return keras.KerasTensor(x.shape[::2], x.dtype) if only_first else spec_like(x)
 
 
 @register

@@ -147,3 +147,14 @@ def test_freezing_reaches_every_part_and_is_saved(tmp_path):
     loaded = keras.saving.load_model(tmp_path / "model.keras")
     assert [w.trainable for w in loaded.weights] == [w.trainable for w in model.weights]
     assert len(loaded.trainable_weights) == len(partly.blocks[0].weights) + 2
+
+
+@pytest.mark.parametrize("norm_first", [True, False])
+def test_only_the_first_token(norm_first):
+    attention = ka.MultiHeadAttention(2, window=3, positions="relative")
+    encoder = ka.Encoder(2, ffn_dim=8, attention=attention, norm_first=norm_first)
+    ids, embed = keras.Input((None,), dtype="int32"), ka.TokenEmbedding(9, 8)
+    first = encoder(embed(ids), only_first=True)
+    model = randomize(keras.Model(ids, [encoder(embed(ids)), keras.layers.Dense(3)(first), first]))
+    whole, _, found = model(np.array([[1, 2, 3, 4], [5, 0, 0, 0]]))
+    assert_close(found, whole[:, 0])

@@ -53,7 +53,7 @@ class Bert(ZooModel):
     def __init__(self, config: BertConfig, tokenizer: Any = None, **kwargs: Any) -> None:
         super().__init__(config, tokenizer, **kwargs)
         self.backbone = network.Backbone(config, dtype=self.dtype_policy, name="backbone")
-        self.head = network.head(config, self.dtype_policy)
+        self.head: Any = network.head(config, self.dtype_policy)
         self.next_head = None
         if config.next_sentence:
             self.next_head = network.LinearHead(2, 0.0, dtype=self.dtype_policy, name="next_head")
@@ -112,26 +112,25 @@ class Bert(ZooModel):
             raise InputError('"padding_mask" must be booleans or integers, true for real tokens.')
         mask = ops.not_equal(ids, self.config.pad_id) if mask is None else ops.cast(mask, "bool")
         if self.config.task != "choose":
-            return self._logits(self.backbone(ids, mask, segments), positions)
+            return self._logits(ids, mask, segments, positions)
         if len(ids.shape) != 3:
             raise InputError("A choose head takes inputs of shape (batch, choices, length).")
         batch, choices, length = ops.shape(ids)
         flat = [x if x is None else ops.reshape(x, (-1, length)) for x in (ids, mask, segments)]
-        return ops.reshape(self._logits(self.backbone(*flat)), (batch, choices))
+        return ops.reshape(self._logits(*flat), (batch, choices))
 
-    def _logits(self, hidden: Any, positions: Any = None) -> Any:
+    def _logits(self, ids: Any, mask: Any, segments: Any, positions: Any = None) -> Any:
         """With the (batch, n) `positions` of masked words, gives the outputs of pretraining."""
         backbone, task = self.backbone, self.config.task
         if positions is not None and task != "fill":
             raise InputError('"masked_positions" is for a fill head.')
-        if self.head is None:
-            return hidden
-        if task in ("tag", "answer"):
-            return self.head(hidden)
-        if task != "fill":
+        if task in ("classify", "regress", "choose"):
+            first = backbone(ids, mask, segments, only_first=True)
             drops_twice = self.config.is_roberta and task != "choose"
-            first = self.head.dropout(hidden[:, 0]) if drops_twice else hidden[:, 0]
-            return self.head(backbone.pooler(first))
+            return self.head(backbone.pooler(self.head.dropout(first) if drops_twice else first))
+        hidden = backbone(ids, mask, segments)
+        if task != "fill":
+            return hidden if self.head is None else self.head(hidden)
         if positions is None:
             return self.head(hidden, tokens=backbone.tokens)
         batch, length, dim = ops.shape(hidden)
@@ -143,11 +142,10 @@ class Bert(ZooModel):
         return outputs
 
     def _task_output(self, ids: Any, mask: Any, segments: Any) -> Any:
-        hidden = self.backbone(ids, mask, segments)
         if self.config.task != "fill":
-            return self._logits(hidden)
+            return self._logits(ids, mask, segments)
         at_mask = ops.argmax(ops.cast(ops.equal(ids, self.tokenizer.mask_id), "int32"), axis=1)
-        return self._logits(hidden, at_mask[:, None])["word"][:, 0]
+        return self._logits(ids, mask, segments, at_mask[:, None])["word"][:, 0]
 
     def _pooled(self, ids: Any, mask: Any, segments: Any) -> Any:
         hidden = ops.cast(self.backbone(ids, mask, segments), "float32")

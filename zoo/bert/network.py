@@ -52,7 +52,9 @@ class Backbone(keras.Layer):
             if layer is not None:
                 layer.build((None, None, self._config.dim))
 
-    def call(self, token_ids: Any, padding_mask: Any, segment_ids: Any = None) -> Any:
+    def call(
+        self, token_ids: Any, padding_mask: Any, segment_ids: Any = None, only_first: bool = False
+    ) -> Any:
         config, positions = self._config, None
         if config.is_roberta:
             real = ops.cast(ops.not_equal(token_ids, config.pad_id), "int32")
@@ -60,7 +62,8 @@ class Backbone(keras.Layer):
         x = self.tokens(token_ids, positions=positions)
         if self.segments is not None:
             x = x + self.segments(ops.zeros_like(token_ids) if segment_ids is None else segment_ids)
-        return self.encoder(self.dropout(self.norm(x)), padding_mask=padding_mask)
+        x = self.dropout(self.norm(x))
+        return self.encoder(x, padding_mask=padding_mask, only_first=only_first)
 
 
 class LinearHead(keras.Layer):

@@ -121,8 +121,9 @@ class ViT(ZooModel):
         return ops.reshape(pixels, (-1, *self.config.image_size, self.config.channels))
 
     def _features(self, pixels: Any) -> Any:
-        hidden = self.encoder(self.patches(pixels))
-        return hidden[:, 0] if self.config.pooling == "token" else ops.mean(hidden, axis=1)
+        if self.config.pooling == "token":
+            return self.encoder(self.patches(pixels), only_first=True)
+        return ops.mean(self.encoder(self.patches(pixels)), axis=1)
 
     def prepare(self, images: Any, image_size: Any = None) -> np.ndarray:
         """The model's input, always a batch: resized to `image_size` or its own, and normalised."""
