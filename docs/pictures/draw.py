@@ -1,7 +1,6 @@
-"""Draws the manual's pictures: python docs/pictures/draw.py en-de.keras"""
+"""Draws the manual's pictures: python docs/pictures/draw.py"""
 
 import shutil
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +11,10 @@ import zoo
 
 HERE = Path(__file__).parent
 
-maps = zoo.load(sys.argv[1]).attention_maps("A woman watches a boy who is riding a red bicycle.")
+text, prefix = "The boy has bought a red bicycle.", "translate English to German: "
+maps = zoo.load("google-t5/t5-small").attention_maps(text, prefix=prefix)
 ka.plots.alignment(maps).savefig(HERE / "alignment.png")
-ka.plots.heads(maps[-1], columns=2).savefig(HERE / "heads.png", dpi=90)
+ka.plots.heads(maps[-1], columns=4).savefig(HERE / "heads.png", dpi=90)
 ka.plots.positions(ka.sinusoids(np.arange(60), 64)).savefig(HERE / "positions.png", dpi=80)
 ka.plots.mask(ka.window_mask(10, 4, causal=True)).savefig(HERE / "mask.png", dpi=90)
 

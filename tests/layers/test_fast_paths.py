@@ -1,0 +1,89 @@
+"""Each shortcut that a backend takes gives what the plain way gives."""
+
+import keras
+import numpy as np
+import pytest
+from keras import ops
+
+import keras_attn as ka
+from keras_attn.backend import compiling, elementwise
+from keras_attn.functional.ranking import likeliest
+from tests.helpers import BACKEND, array, assert_close, normal, randomize
+
+on_tensorflow = pytest.mark.skipif(BACKEND != "tensorflow", reason="about TensorFlow")
+
+
+@pytest.mark.parametrize("size", [7, 2003, 2048])
+def test_the_likeliest_tokens(size):
+    logits = normal(3, size)
+    logits[0, :5] += 9  # All in one group.
+    logits[1, 1::2] = -np.inf
+    log_probs, tokens = likeliest(ops.convert_to_tensor(logits), 4)
+    assert array(tokens).tolist() == np.argsort(-logits)[:, :4].tolist()
+    expected = -np.sort(-logits)[:, :4] - np.log(np.exp(logits).sum(1, keepdims=True))
+    assert_close(log_probs, expected)
+
+
+def test_a_growing_cache():
+    layer, x = ka.MultiHeadAttention(2, causal=True, positions="rotary"), normal(2, 5, 8)
+    whole = layer(x)
+    _, cache = layer(x[:, :2], cache=layer.init_cache(2, None), offset=0)
+    assert_close(layer(x[:, 2:], cache=cache, offset=2)[0], whole[:, 2:])
+    with pytest.raises(ValueError, match="number of tokens that a growing cache holds"):
+        layer(x[:, 3:], cache=cache, offset=3)
+
+
+@on_tensorflow
+def test_norm_and_gelu_to_the_second_derivative():
+    norm, x = keras.layers.LayerNormalization(epsilon=0.1), ops.convert_to_tensor(normal(2, 3, 8))
+    norm.build(x.shape)
+    randomize(norm)
+
+    def derivatives(function):
+        first = ops.grad(lambda x: ops.sum(ops.sin(function(x))))
+        return function(x), first(x), ops.grad(lambda x: ops.sum(first(x) ** 2))(x)
+
+    gelu = keras.activations.gelu
+    found = derivatives(lambda x: elementwise.activate(gelu, elementwise.normalize(norm, x)))
+    for pair in zip(found, derivatives(lambda x: gelu(norm(x))), strict=True):
+        assert_close(*pair, 1e-4)
+
+
+@on_tensorflow
+def test_the_gradients_of_a_norms_weights():
+    import tensorflow as tf
+
+    norm, x = keras.layers.LayerNormalization(), tf.constant(normal(2, 3, 8))
+    norm.build(x.shape)
+    with tf.GradientTape(persistent=True) as tape:
+        losses = [tf.sin(y + x) for y in (elementwise.normalize(norm, x), norm(x))]
+    for pair in zip(*(tape.gradient(loss, norm.weights) for loss in losses), strict=True):
+        assert_close(*pair)
+
+
+@on_tensorflow
+def test_a_saved_model_of_unknown_length(tmp_path):
+    import tensorflow as tf
+
+    encoder = ka.Encoder(1, 2, feed_forward=ka.FeedForward(8, "gelu"))
+    model = keras.Sequential([keras.Input((None, 8)), encoder])
+    model.export(tmp_path, verbose=False)
+    served = tf.saved_model.load(tmp_path)
+    for x in (normal(2, 3, 8), normal(1, 1100, 8)):
+        assert_close(served.serve(x), model(x), 1e-4)
+
+
+@on_tensorflow
+def test_with_an_accelerator_a_search_runs_under_xla(monkeypatch):
+    embed, decoder = ka.TokenEmbedding(9, 8, "sinusoidal"), ka.Decoder(1, 2, 8)
+    decoder(embed(np.ones((1, 1), "int32")))
+
+    def search():
+        found = ka.Generator(embed, decoder, end_id=2).beam_search(
+            [[1], [1, 4, 3]], max_length=[5, 3]
+        )
+        return [best.ids for (best,) in found], [best.score for (best,) in found]
+
+    ids, scores = search()
+    monkeypatch.setattr(compiling, "has_accelerator", lambda: True)
+    assert search() == (ids, pytest.approx(scores, abs=1e-5))
