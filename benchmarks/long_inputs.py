@@ -4,6 +4,7 @@ python -m benchmarks.long_inputs [kinds ...] [--lengths 8192] [--plot picture.pn
 """
 
 import argparse
+import ctypes
 import json
 import subprocess
 import sys
@@ -122,6 +123,7 @@ def measure(kind, length):
     if kind != "reformer":
         step(16)
         step(1024 if kind in ("exact", "window", *DEPTHS) else 16)  # The path for long inputs.
+    ctypes.CDLL(None).malloc_trim(0)  # Or what the short calls have freed would be used unseen.
     with open("/proc/self/clear_refs", "w") as file:  # Linux starts the peak again from here.
         file.write("5")
     before, start = peak_bytes(), time.perf_counter()

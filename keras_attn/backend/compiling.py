@@ -123,28 +123,3 @@ def free_to_grow(x: Tensor, axis: int) -> Tensor:
 
     shape = [None if index in (0, axis) else size for index, size in enumerate(x.shape)]
     return tf.compat.v1.placeholder_with_default(x, shape)
-
-
-def repeat(count: Tensor, body: Callable[[Tensor, Any], Any], start: Any) -> Any:
-    """`state = body(index, state)`, one at a time, so that memory holds one round's tensors."""
-    if NAME != "tensorflow":
-        return ops.fori_loop(0, count, body, start)
-    import tensorflow as tf
-
-    return tf.while_loop(
-        lambda index, _: index < count,
-        lambda index, state: (index + 1, like(start, body(index, state))),
-        (tf.constant(0), start),
-        parallel_iterations=1,
-    )[1]
-
-
-def like(model: Any, nest: Any) -> Any:
-    """`nest`, declared to have the shapes that are known of `model`. Only TensorFlow loses them."""
-    if NAME != "tensorflow":
-        return nest
-    import tensorflow as tf
-
-    for known, tensor in zip(tf.nest.flatten(model), tf.nest.flatten(nest), strict=True):
-        tensor.set_shape(known.shape)
-    return nest

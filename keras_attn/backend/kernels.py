@@ -80,18 +80,6 @@ def part_of_seed(seed: Tensor, index: Tensor) -> Tensor:
     return seed + ops.cast(ops.stack([index, 0 * index]), seed.dtype) * 1_000_003
 
 
-def add_to_row(buffer: Tensor, index: Tensor, update: Tensor) -> Tensor:
-    """`buffer[index] += update`, in place: `buffer` must not be used again."""
-    if NAME == "jax":
-        return buffer.at[index].add(update)
-    if NAME == "torch":
-        buffer[index] += update
-        return buffer
-    import tensorflow as tf
-
-    return tf.tensor_scatter_nd_add(buffer, tf.reshape(index, (1, 1)), update[None])
-
-
 def stable_argsort(x: Tensor) -> Tensor:
     """The int32 order of each row of integers. Equal ones stay as they were."""
     if NAME == "torch":

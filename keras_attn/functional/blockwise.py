@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from keras import ops
 
-from keras_attn.backend import compiling, gradients, kernels
+from keras_attn.backend import compiling, gradients, kernels, loops
 from keras_attn.checks import Tensor, dtype_of
 from keras_attn.functional.chunks import count_blocks, in_blocks
 from keras_attn.functional.masks import Sight, all_of
@@ -31,6 +31,7 @@ class Plan(NamedTuple):
 
 
 def block_size() -> int:
+    """The smallest that is used. Without a narrow window, blocks are twice as large."""
     return 1024 if compiling.has_accelerator() else 256
 
 
@@ -66,13 +67,15 @@ def forward(plan: Plan, q: Tensor, k: Tensor, v: Tensor, distances: Tensor) -> t
         top, total, mixed = tiles.for_each_seen(row, add_tile, start)
         total = ops.maximum(total, 1.0)  # Only a query that sees nothing has less.
         return (
-            kernels.add_to_row(results[0], row, mixed / total),
-            kernels.add_to_row(results[1], row, top + ops.log(total)),
+            loops.add_to_row(results[0], row, mixed / total),
+            loops.add_to_row(results[1], row, top + ops.log(total)),
         )
 
     shape = ops.shape(tiles.queries)[:4]
-    start = ops.zeros((*shape, v.shape[3]), tiles.dtype), ops.zeros((*shape, 1), tiles.dtype)
-    heads, log_totals = (_joined(x, q) for x in compiling.repeat(shape[0], attend_row, start))
+    start = tuple(loops.zero_rows((*shape, dim), tiles.dtype) for dim in (v.shape[3], 1))
+    heads, log_totals = (
+        _joined(loops.stacked(x), q) for x in loops.repeat(shape[0], attend_row, start)
+    )
     return ops.cast(heads, q.dtype), log_totals
 
 
@@ -85,35 +88,39 @@ def backward(plan: Plan, *tensors: Tensor) -> tuple[Tensor, ...]:
     expected = ops.sum(heads * upstream, axis=-1, keepdims=True)
     by_row = [in_blocks(x, 2, plan.size) for x in (upstream, expected, log_totals)]
 
-    def summed_over_queries(per_key: Tensor, per_query: Tensor) -> Tensor:
-        """Also over the heads that share the keys. The smaller factor is the one transposed."""
-        shape = (*ops.shape(k)[:2], q.shape[1] // k.shape[1] * plan.size)
-        per_key, per_query = (ops.reshape(x, (*shape, x.shape[3])) for x in (per_key, per_query))
-        return ops.swapaxes(ops.matmul(ops.swapaxes(per_query, 2, 3), per_key), 2, 3)
+    values_across = ops.swapaxes(tiles.values, 3, 4)
+
+    def by_group(x: Tensor) -> Tensor:
+        """The heads that share their keys become extra queries."""
+        return ops.reshape(x, (*ops.shape(k)[:2], q.shape[1] // k.shape[1] * plan.size, x.shape[3]))
 
     def attend_row(row: Tensor, results: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         queries, (upstream, expected, log_total) = tiles.queries[row], (x[row] for x in by_row)
+        queries_across, upstream_across = (
+            ops.swapaxes(by_group(x), 2, 3) for x in (queries, upstream)
+        )
 
         def add_tile(column: Tensor, state: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
             of_queries, of_k, of_v, of_distances = state
             weights = ops.exp(tiles.scores(queries, row, column) - log_total)
-            of_kept = grouped_product(upstream, ops.swapaxes(tiles.values[column], 2, 3))
+            of_kept = grouped_product(upstream, values_across[column])
             of_scores = (tiles.dropped(of_kept, row, column) - expected) * weights
-            of_values = summed_over_queries(tiles.dropped(weights, row, column), upstream)
+            of_values = ops.matmul(upstream_across, by_group(tiles.dropped(weights, row, column)))
             return (
                 of_queries + grouped_product(of_scores, tiles.keys[column]),
-                kernels.add_to_row(of_k, column, summed_over_queries(of_scores, queries)),
-                kernels.add_to_row(of_v, column, of_values),
+                loops.add_to_row(of_k, column, ops.matmul(queries_across, by_group(of_scores))),
+                loops.add_to_row(of_v, column, of_values),
                 tiles.add_by_distance(of_distances, of_scores, row, column),
             )
 
         start = (ops.zeros_like(queries), *results[1:])
         of_queries, *others = tiles.for_each_seen(row, add_tile, start)
-        return (kernels.add_to_row(results[0], row, of_queries * plan.scale), *others)
+        return (loops.add_to_row(results[0], row, of_queries * plan.scale), *others)
 
-    start = tuple(ops.zeros_like(x) for x in (tiles.queries, tiles.keys, tiles.values, distances))
-    *found, of_distances = compiling.repeat(tiles.rows, attend_row, start)
-    pairs = zip(found, (q, k, v), strict=True)
+    blocks = (tiles.queries, tiles.keys_across, values_across, distances)
+    start = tuple(loops.zero_rows(ops.shape(x), tiles.dtype) for x in blocks)
+    of_q, *across, of_distances = map(loops.stacked, loops.repeat(tiles.rows, attend_row, start))
+    pairs = zip((of_q, *(ops.swapaxes(x, 3, 4) for x in across)), (q, k, v), strict=True)
     return (*(ops.cast(_joined(blocks, x), x.dtype) for blocks, x in pairs), of_distances)
 
 
@@ -126,6 +133,8 @@ class _Tiles:
         self.queries, self.keys, self.values = (
             in_blocks(x, 2, plan.size) for x in (q * plan.scale, k, v)
         )
+        # Transposed once, outside the loops: a product with a transposed factor is far slower.
+        self.keys_across = ops.swapaxes(self.keys, 3, 4)
         self.rows, self._columns = ops.shape(self.queries)[0], ops.shape(self.keys)[0]
         self._places = ops.arange(plan.size)
         self._diagonals = self._places[None, :] - self._places[:, None] + plan.size
@@ -144,16 +153,16 @@ class _Tiles:
 
     def for_each_seen(self, row: Tensor, body: Any, start: Any) -> Any:
         order = ops.cast(self._order[row], "int32")
-        return compiling.repeat(self._counts[row], lambda i, state: body(order[i], state), start)
+        return loops.repeat(self._counts[row], lambda i, state: body(order[i], state), start)
 
     def scores(self, queries: Tensor, row: Tensor, column: Tensor) -> Tensor:
-        scores = grouped_product(queries, ops.swapaxes(self.keys[column], 2, 3))
+        scores = grouped_product(queries, self.keys_across[column])
         if self._plan.has_bias:
             first = self._first_distance(row, column)
             nearby = ops.concatenate([self._distances[first], self._distances[first + 1]])
             scores = scores + ops.transpose(kernels.take_rows(nearby, self._diagonals), (2, 0, 1))
         mask = self._mask(row, column)
-        return compiling.like(
+        return loops.like(
             scores, ops.cond(ops.all(mask), lambda: scores, lambda: hide(scores, mask))
         )
 
@@ -161,7 +170,7 @@ class _Tiles:
         if self._plan.seed is None:
             return x
         seed = kernels.part_of_seed(self._plan.seed, row * self._columns + column)
-        return compiling.like(x, kernels.dropout(x, self._plan.dropout, seed))
+        return loops.like(x, kernels.dropout(x, self._plan.dropout, seed))
 
     def add_by_distance(self, sums: Tensor, tile: Tensor, row: Tensor, column: Tensor) -> Tensor:
         if not self._plan.has_bias:
@@ -169,8 +178,8 @@ class _Tiles:
         size, first = self._plan.size, self._first_distance(row, column)
         cells = ops.transpose(ops.reshape(ops.sum(tile, axis=0), (-1, size * size)))
         nearby = ops.segment_sum(cells, ops.reshape(self._diagonals, (-1,)), 2 * size)
-        sums = kernels.add_to_row(sums, first, nearby[:size])
-        return kernels.add_to_row(sums, first + 1, nearby[size:])
+        sums = loops.add_to_row(sums, first, nearby[:size])
+        return loops.add_to_row(sums, first + 1, nearby[size:])
 
     def _first_distance(self, row: Tensor, column: Tensor) -> Tensor:
         """A tile's distances lie in this block of `biased_keys` and the next."""

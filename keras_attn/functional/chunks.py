@@ -5,8 +5,8 @@ from typing import Any
 
 from keras import ops
 
-from keras_attn.backend import compiling, gradients, kernels
-from keras_attn.checks import Tensor
+from keras_attn.backend import gradients, loops
+from keras_attn.checks import Tensor, dtype_of
 
 
 def count_blocks(length: Tensor, size: int) -> Tensor:
@@ -30,16 +30,16 @@ def map_chunks(
     Nothing that it computes is kept: the backward pass runs it again, chunk by chunk.
     """
 
-    def joined(chunks: Tensor) -> Tensor:
-        return ops.reshape(chunks, (-1, rows.shape[1]))[: ops.shape(rows)[0]]
+    def joined(chunks: loops.Rows) -> Tensor:
+        return ops.reshape(loops.stacked(chunks), (-1, rows.shape[1]))[: ops.shape(rows)[0]]
 
     def forward(rows: Tensor, *weights: Tensor) -> tuple[Tensor, gradients.Pullback]:
         rows, weights = ops.stop_gradient(rows), tuple(map(ops.stop_gradient, weights))
         chunks = in_blocks(rows, 0, size)
-        count = ops.shape(chunks)[0]
+        count, shape, dtype = ops.shape(chunks)[0], ops.shape(chunks), dtype_of(chunks)
 
         def apply(index: Tensor, output: Tensor) -> Tensor:
-            return kernels.add_to_row(output, index, function(weights, chunks[index], index))
+            return loops.add_to_row(output, index, function(weights, chunks[index], index))
 
         def backward(upstream: Tensor) -> list[Tensor]:
             upstream = in_blocks(upstream, 0, size)
@@ -50,12 +50,12 @@ def map_chunks(
                 )
                 of_chunk, *of_weights = pullback(upstream[index])
                 added = map(ops.add, sums[1:], of_weights)
-                return (kernels.add_to_row(sums[0], index, of_chunk), *added)
+                return (loops.add_to_row(sums[0], index, of_chunk), *added)
 
-            zeros = tuple(ops.zeros_like(x) for x in (chunks, *weights))
-            of_chunks, *of_weights = compiling.repeat(count, pull_back, zeros)
+            zeros = (loops.zero_rows(shape, dtype), *map(ops.zeros_like, weights))
+            of_chunks, *of_weights = loops.repeat(count, pull_back, zeros)
             return [joined(of_chunks), *of_weights]
 
-        return joined(compiling.repeat(count, apply, ops.zeros_like(chunks))), backward
+        return joined(loops.repeat(count, apply, loops.zero_rows(shape, dtype))), backward
 
     return gradients.with_gradient(forward, rows, *weights)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from keras import ops
 
-from keras_attn.backend import compiling, fused, gradients, kernels
+from keras_attn.backend import fused, gradients, kernels, loops
 from keras_attn.checks import Tensor
 from keras_attn.functional import blockwise
 from keras_attn.functional.masks import Sight
@@ -127,7 +127,7 @@ def _attend_either_way(
                 lambda: blockwise.backward(plan, *inputs, heads, log_totals, upstream),
                 lambda: (whole(of_q), of_k, of_v, ops.zeros_like(distances)),
             )
-            return [*compiling.like(inputs, found), *of_biases]
+            return [*loops.like(inputs, found), *of_biases]
 
         heads.set_shape((*q.shape[:3], v.shape[3]))
         return heads, gradient
@@ -138,6 +138,7 @@ def _attend_either_way(
 def _plan(q: Tensor, k: Tensor, sight: Sight, scoring: Scoring) -> tuple[blockwise.Plan, Tensor]:
     """Also the bias for each distance, which is an input of its own because it has a gradient."""
     has_bias, size = scoring.by_position is not None, blockwise.block_size()
+    size *= 2 if sight.window is None or sight.window > size else 1
     plan = blockwise.Plan(sight, size, scoring.scale, has_bias, scoring.dropout, scoring.seed)
     dtype = blockwise.working_dtype(q)
     if scoring.by_position is None:

@@ -27,7 +27,7 @@ SEGMENTS = np.array([[1] * 5 + [2] * 9 + [3] * 4, [7] * 11 + [0] * 7])
 CASES = {
     "causal": ({"causal": True, "positions": "rotary"}, {}),
     "window": (
-        {"window": 6, "positions": "relative", "num_kv_heads": 2},
+        {"window": 2, "positions": "relative", "num_kv_heads": 2},
         {"padding_mask": lengths_mask([0, 7], 18)},
     ),
     "packed": ({"causal": True, "positions": "alibi"}, {"segment_ids": SEGMENTS}),
@@ -40,7 +40,7 @@ CASES = {
 
 @pytest.fixture(autouse=True)
 def _small_blocks(monkeypatch):
-    monkeypatch.setattr(blockwise, "block_size", lambda: 4)
+    monkeypatch.setattr(blockwise, "block_size", lambda: 2)
 
 
 def twins(settings, context=None, blockwise=True):
@@ -92,7 +92,7 @@ def test_the_length_decides_also_where_only_the_running_graph_knows_it(mode):
 @pytest.mark.parametrize(
     ("settings", "arguments", "length", "tiles"),
     [
-        ({"causal": True}, {}, 15, 0),
+        ({"causal": True}, {}, 7, 0),
         ({"causal": True}, {}, 32, 36),
         ({"window": 5}, {}, 64, 3 * 16 - 2),
         ({}, {"padding_mask": lengths_mask([5], 32)}, 32, 2 * 8),
