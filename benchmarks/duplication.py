@@ -1,9 +1,10 @@
 """The Reformer paper's duplication task: a one-layer LSH model learns to continue 0w0 with w.
 
-python -m benchmarks.duplication [--steps 1000]
+python -m benchmarks.duplication [--steps 2500]
 """
 
 import argparse
+import warnings
 
 import zoo  # noqa: F401 (for its allocator)  # isort: skip
 
@@ -37,7 +38,7 @@ def generated(predict, rows):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=1000)
+    parser.add_argument("--steps", type=int, default=2500)
     steps = parser.parse_args().steps
     keras.utils.set_random_seed(0)
     embed = ka.TokenEmbedding(SYMBOLS, DIM, ka.AxialPositions([LENGTH]), scale=False, pad_id=None)
@@ -50,10 +51,11 @@ def main():
 
     unseen, attention = examples(64, seed=1), decoder.blocks[0].attention.sublayer
     print("| rounds | given the true tokens | generated |\n|---|---|---|")
+    warnings.filterwarnings("ignore", ".*old `num_hashes`")  # Each number is compiled anew.
     for attention.num_hashes in (1, 2, 4, 8):
         predict = ka.InferenceFunction(model, [model])
         forced = (predict(unseen[:, :-1]).argmax(-1) == labels(unseen))[:, HALF:].mean()
-        print(f"| {attention.num_hashes} | {forced:.2%} | {generated(predict, unseen[:8]):.2%} |")
+        print(f"| {attention.num_hashes} | {forced:.2%} | {generated(predict, unseen[:16]):.2%} |")
 
 
 if __name__ == "__main__":

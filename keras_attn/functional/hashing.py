@@ -60,7 +60,8 @@ def attend_in_buckets(
     def with_previous(x: Tensor) -> Tensor:
         return ops.concatenate([ops.roll(x, 1, axis=1), x], axis=2)
 
-    outputs, log_totals, earlier = [], [], []
+    outputs, log_totals = [], []
+    earlier: list[Tensor] = []  # For each round so far, the chunk that each token was in.
     for index in range(buckets.shape[1]):
         order = kernels.stable_argsort(buckets[:, index])
         places = kernels.stable_argsort(order)

@@ -59,7 +59,7 @@ class ReversibleEncoder(Stack):
         if not kwargs.get("norm_first", True):
             raise ValueError("A norm after the sum cannot be undone. Leave `norm_first` out.")
         if causal and num_heads is not None and kwargs.get("attention") is None:
-            num_heads, kwargs["attention"] = None, MultiHeadAttention(num_heads)
+            kwargs["attention"], num_heads = MultiHeadAttention(num_heads), None
         if causal and (
             template := resolve_part("attention", kwargs.get("attention"), {}, keras.Layer)
         ):
