@@ -13,7 +13,7 @@ HERE = Path(__file__).parent
 
 text, prefix = "The boy has bought a red bicycle.", "translate English to German: "
 maps = zoo.load("google-t5/t5-small").attention_maps(text, prefix=prefix)
-ka.plots.alignment(maps).savefig(HERE / "alignment.png")
+ka.plots.alignment(maps, layer=5, head=5).savefig(HERE / "alignment.png")
 ka.plots.heads(maps[-1], columns=4).savefig(HERE / "heads.png", dpi=90)
 ka.plots.positions(ka.sinusoids(np.arange(60), 64)).savefig(HERE / "positions.png", dpi=80)
 ka.plots.mask(ka.window_mask(10, 4, causal=True)).savefig(HERE / "mask.png", dpi=90)

@@ -52,12 +52,15 @@ def heads(layer: AttentionMap, columns: int = 4) -> Any:
     return figure
 
 
-def alignment(maps: Sequence[AttentionMap], layer: int | None = None) -> Any:
-    """The source tokens that each target token looks at: cross-attention, averaged over heads.
+def alignment(
+    maps: Sequence[AttentionMap], layer: int | None = None, head: int | None = None
+) -> Any:
+    """The source tokens that each target token looks at, by cross-attention.
 
     Args:
         maps: Of an encoder-decoder.
         layer: One layer, from 0 or counted from the end; by default the mean of all.
+        head: One head, from 0; by default the mean of all.
 
     >>> ka.plots.alignment(translator.attention_maps("A dog runs."))  # doctest: +SKIP
     """
@@ -68,6 +71,10 @@ def alignment(maps: Sequence[AttentionMap], layer: int | None = None) -> Any:
         if not (layers := chosen):
             raise ValueError(f"`layer` must be one of {numbers}, not {layer}.")
     first, weights = layers[0], np.mean([one.weights.mean(axis=0) for one in layers], axis=0)
+    if head is not None:
+        if layer is None or head not in range(len(first.weights)):
+            raise ValueError(f"`head` needs a `layer`, and a number below {len(first.weights)}.")
+        weights = first.weights[head]
     figure = new_figure(1.3 * side_for(first.keys) + 1.2, 1.3 * side_for(first.queries))
     axes = figure.add_subplot(xlabel="source", ylabel="translation")
     figure.colorbar(axes.imshow(weights, COLOURS, vmin=0, aspect="auto"), label="weight")

@@ -36,6 +36,7 @@ def test_alignment_is_the_mean_of_cross_attention():
     both = np.concatenate([maps[1].weights, maps[2].weights])
     assert_close(drawn(ka.plots.alignment(maps)), both.mean(0))
     assert_close(drawn(ka.plots.alignment(maps, layer=-1)), maps[2].weights.mean(0))
+    assert_close(drawn(ka.plots.alignment(maps, layer=0, head=1)), maps[1].weights[1])
     with pytest.raises(ValueError, match="no cross attention"):
         ka.plots.alignment(maps[:1])
 
