@@ -32,6 +32,10 @@ def dtype_of(x: Tensor) -> str:
     return str(keras.backend.standardize_dtype(x.dtype))
 
 
+def working_dtype(x: Tensor) -> str:
+    return "float64" if dtype_of(x) == "float64" else "float32"
+
+
 def sequence_width(name: str, shape: Shape) -> int:
     """Returns the last size of a (batch, length, dim) shape."""
     if len(shape) != 3 or shape[-1] is None:

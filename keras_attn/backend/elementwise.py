@@ -11,7 +11,7 @@ import keras
 from keras import ops
 
 from keras_attn.backend import NAME
-from keras_attn.backend.gradients import Pullback, with_gradient
+from keras_attn.backend.gradients import Pullback, value_of, with_gradient
 from keras_attn.checks import Tensor, dtype_of
 
 
@@ -39,7 +39,7 @@ def normalize(layer: keras.Layer, x: Tensor) -> Tensor:
 
         return tf.nn.bias_add(standard * gain, shift), gradient
 
-    weights = map(tf.convert_to_tensor, (layer.gamma, layer.beta))
+    weights = map(value_of, (layer.gamma, layer.beta))
     rows = with_gradient(layer_norm, tf.reshape(x, (-1, x.shape[-1])), *weights)
     return tf.reshape(rows, ops.shape(x))
 

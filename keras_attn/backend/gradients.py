@@ -68,19 +68,34 @@ def opaque(function: Callable[..., Any]) -> Callable[..., Any]:
     import tensorflow as tf
 
     shared = tf.function(function, autograph=False, experimental_attributes={"_noinline": True})
-    refusal = "Attention by blocks has no second derivative. Give the layer `blockwise=False`."
 
     @functools.wraps(function)
     def call(settings: Any, *tensors: Tensor) -> Any:
-        @tf.custom_gradient
-        def sealed(*tensors: Tensor) -> Any:
-            run = function if tf.executing_eagerly() else shared
-            results = run(settings, *map(tf.stop_gradient, tensors))
-            return results, lambda *_: [guard(x, tf.constant(False), refusal) for x in tensors]
-
-        return tuple(sealed(*tensors))
+        run = function if tf.executing_eagerly() else shared
+        return tuple(map(tf.stop_gradient, run(settings, *map(tf.stop_gradient, tensors))))
 
     return call
+
+
+def final(found: Sequence[Tensor], sources: Sequence[Tensor], refusal: str) -> tuple[Tensor, ...]:
+    """Gradients that were worked out from `sources`, and that refuse to be differentiated again."""
+
+    def zero(*sources: Tensor) -> tuple[Tensor, Pullback]:
+        # TensorFlow also traces gradients that never run, so there the graph raises.
+        never = ops.convert_to_tensor(False) if NAME == "tensorflow" else False
+        return ops.zeros(()), lambda _: [guard(ops.zeros_like(x), never, refusal) for x in sources]
+
+    tie = with_gradient(zero, *sources)
+    return tuple(ops.stop_gradient(x) + ops.cast(tie, x.dtype) for x in found)
+
+
+def value_of(variable: keras.Variable) -> Tensor:
+    """A tensor, through which a gradient reaches the variable."""
+    if NAME != "tensorflow":
+        return variable.value
+    import tensorflow as tf
+
+    return tf.identity(variable.value)
 
 
 def as_function_of(

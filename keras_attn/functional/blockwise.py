@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from keras import ops
 
 from keras_attn.backend import compiling, gradients, kernels, loops
-from keras_attn.checks import Tensor, dtype_of
+from keras_attn.checks import Tensor, working_dtype
 from keras_attn.functional.chunks import count_blocks, in_blocks
 from keras_attn.functional.masks import Sight, all_of
 from keras_attn.functional.scores import HIDDEN_SCORE, grouped_product, hide
@@ -33,10 +33,6 @@ class Plan(NamedTuple):
 def block_size() -> int:
     """The smallest that is used. Without a narrow window, blocks are twice as large."""
     return 1024 if compiling.has_accelerator() else 256
-
-
-def working_dtype(x: Tensor) -> str:
-    return "float64" if dtype_of(x) == "float64" else "float32"
 
 
 def biased_keys(q: Tensor, k: Tensor, size: int) -> Tensor:
@@ -146,7 +142,7 @@ class _Tiles:
         self._real = in_blocks(real, 1, plan.size)
         self._segments: list[Tensor] = []
         if sight.query_segments is not None:
-            ids = (ops.cast(x, "int32") for x in (sight.query_segments, sight.key_segments))
+            ids = sight.query_segments, sight.key_segments
             self._segments = [in_blocks(x, 1, plan.size) for x in ids]
         seen = ops.cast(self._seen(), "int32") + ops.zeros((self.rows, self._columns), "int32")
         self._counts, self._order = ops.sum(seen, axis=1), ops.argsort(-seen, axis=1)

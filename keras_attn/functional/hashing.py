@@ -13,7 +13,7 @@ from keras_attn.functional.scores import LOWEST_BIAS, hide, softmax
 # A bucket is two digits. Each is the nearest among some random directions and their opposites.
 DIRECTIONS = 32
 _BASE = 2 * DIRECTIONS
-MOST_BUCKETS = _BASE**2
+BUCKET_COUNTS = (*range(1, _BASE), *range(_BASE, _BASE**2 + 1, _BASE))
 
 
 def hash_buckets(x: Tensor, rotations: Tensor, wanted: Tensor) -> Tensor:
@@ -51,8 +51,10 @@ def attend_in_buckets(
     and `buckets` is (rows, rounds, length). The keys are the queries at unit length.
     """
     rows, length, _ = ops.shape(q)
-    k = q * ops.rsqrt(ops.sum(ops.square(q), axis=-1, keepdims=True) + 1e-12)
-    buckets = ops.where(real[:, None], buckets, MOST_BUCKETS)  # Padding sorts last.
+    squares = ops.sum(ops.square(q), axis=-1, keepdims=True)
+    # A zero has no direction, and the gradient of giving it one would be huge.
+    k = q * ops.where(squares > 1e-12, ops.rsqrt(ops.maximum(squares, 1e-12)), 0.0)
+    buckets = ops.where(real[:, None], buckets, _BASE**2)  # Padding sorts last.
 
     def in_chunks(x: Tensor) -> Tensor:
         return ops.reshape(x, (rows, length // size, size, *x.shape[2:]))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from keras import ops
 
 from keras_attn.backend import fused, gradients, kernels, loops
-from keras_attn.checks import Tensor
+from keras_attn.checks import Tensor, working_dtype
 from keras_attn.functional import blockwise
 from keras_attn.functional.masks import Sight
 from keras_attn.functional.scores import attention_weights, grouped_product
@@ -40,7 +40,7 @@ def attend(
 
     def by_block(*inputs: Tensor) -> tuple[Tensor, gradients.Pullback]:
         results = blockwise.forward(plan, *inputs)
-        return results[0], lambda upstream: blockwise.backward(plan, *inputs, *results, upstream)
+        return results[0], lambda upstream: _backward(plan, *inputs, *results, upstream)
 
     return gradients.with_gradient(by_block, q, k, v, distances)
 
@@ -57,6 +57,11 @@ def attend_at_once(
     if scoring.seed is not None:
         kept = kernels.dropout(weights, scoring.dropout, scoring.seed)
     return grouped_product(kept, v), weights
+
+
+def _backward(plan: blockwise.Plan, *tensors: Tensor) -> tuple[Tensor, ...]:
+    refusal = "Attention by blocks has no second derivative. Give the layer `blockwise=False`."
+    return gradients.final(blockwise.backward(plan, *tensors), [*tensors[:4], tensors[-1]], refusal)
 
 
 def _is_long(q: Tensor, k: Tensor) -> Any:
@@ -124,7 +129,7 @@ def _attend_either_way(
             of_q, of_k, of_v, *of_biases = pullback(upstream[:, :, :count])
             found = ops.cond(
                 is_long,
-                lambda: blockwise.backward(plan, *inputs, heads, log_totals, upstream),
+                lambda: _backward(plan, *inputs, heads, log_totals, upstream),
                 lambda: (whole(of_q), of_k, of_v, ops.zeros_like(distances)),
             )
             return [*loops.like(inputs, found), *of_biases]
@@ -140,7 +145,7 @@ def _plan(q: Tensor, k: Tensor, sight: Sight, scoring: Scoring) -> tuple[blockwi
     has_bias, size = scoring.by_position is not None, blockwise.block_size()
     size *= 2 if sight.window is None or sight.window > size else 1
     plan = blockwise.Plan(sight, size, scoring.scale, has_bias, scoring.dropout, scoring.seed)
-    dtype = blockwise.working_dtype(q)
+    dtype = working_dtype(q)
     if scoring.by_position is None:
         return plan, ops.zeros((1, 1, 1), dtype)
     bias = scoring.by_position(sight.queries[:1], blockwise.biased_keys(q, k, size))

@@ -69,7 +69,7 @@ class FeedForward(Composite):
             return self._apply(chunk, None if seed is None else kernels.part_of_seed(seed, index))
 
         function = gradients.as_function_of(self.weights, apply_to_chunk)
-        values = [keras.ops.convert_to_tensor(weight) for weight in self.weights]
+        values = [gradients.value_of(weight) for weight in self.weights]
         output = map_chunks(function, values, rows, self.chunk_size)
         return keras.ops.reshape(output, keras.ops.shape(x))
 

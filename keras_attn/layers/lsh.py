@@ -1,6 +1,7 @@
 """Reformer's attention, by locality-sensitive hashing."""
 
 import warnings
+from collections import deque
 from typing import Any
 
 import keras
@@ -18,8 +19,7 @@ from keras_attn.checks import (
     sequence_width,
 )
 from keras_attn.functional import hashing
-from keras_attn.functional.blockwise import working_dtype
-from keras_attn.functional.chunks import count_blocks
+from keras_attn.functional.chunks import count_blocks, widened
 from keras_attn.layers.dropout import Dropout, SavesSeed
 from keras_attn.layers.padding import explicit_mask, given_mask, with_mask
 from keras_attn.layers.parts import Composite, as_rows, dense, head_size, register, spec_like
@@ -49,7 +49,8 @@ class LSHAttention(SavesSeed, Composite):
         num_hashes: The rounds. More come nearer to dense attention. No weight depends on it, so
             the attribute may be set after training; then `compile` the model again.
         chunk_size: The tokens in a chunk. An input of up to this length gets dense attention.
-        num_buckets: At most 4,096; by default two for each chunk of a row's real tokens.
+        num_buckets: Below 64, or a multiple of it up to 4,096. By default, about two for each
+            chunk of a row's real tokens.
         head_dim: The size of each head; dim / num_heads if not given.
         causal: A token attends only to those before it. Later ones still move the chunks' borders.
         dropout: The rate on the attention weights.
@@ -83,12 +84,13 @@ class LSHAttention(SavesSeed, Composite):
         super().__init__(**kwargs)
         self.supports_masking = True
         self._was_traced = False
+        self._copies: deque[LSHAttention] = deque()  # Keras would take a list for sublayers.
         self.num_heads, self.num_hashes = positive_int("num_heads", num_heads), num_hashes
         self.chunk_size = positive_int("chunk_size", chunk_size)
         self.num_buckets = optional_positive_int("num_buckets", num_buckets)
-        if (self.num_buckets or 0) > hashing.MOST_BUCKETS:
+        if (self.num_buckets or 1) not in hashing.BUCKET_COUNTS:
             raise ValueError(
-                f"`num_buckets` must be at most {hashing.MOST_BUCKETS}: {num_buckets}."
+                f"`num_buckets` must be below 64, or a multiple of it up to 4,096: {num_buckets}."
             )
         self.head_dim = optional_positive_int("head_dim", head_dim)
         if not scale > 0:
@@ -104,7 +106,10 @@ class LSHAttention(SavesSeed, Composite):
     @num_hashes.setter
     def num_hashes(self, rounds: int) -> None:
         self._num_hashes = positive_int("num_hashes", rounds)
+        for copy in self._copies:  # This layer is then the template of a block or a stack.
+            copy.num_hashes = rounds
         if self._was_traced:
+            self._was_traced = False
             message = "What has been compiled keeps the old `num_hashes`. Call `compile` again."
             warnings.warn(message, stacklevel=2)
 
@@ -141,9 +146,7 @@ class LSHAttention(SavesSeed, Composite):
 
         def project(layer: keras.Layer) -> Tensor:
             y = ops.reshape(layer(as_rows(x)), (batch, length, heads, self._head_size))
-            y = ops.pad(
-                ops.cast(y, working_dtype(y)), ((0, 0), (0, padded - length), (0, 0), (0, 0))
-            )
+            y = ops.pad(widened(y), ((0, 0), (0, padded - length), (0, 0), (0, 0)))
             return ops.reshape(ops.swapaxes(y, 1, 2), (batch * heads, padded, self._head_size))
 
         q, v = project(self.query), project(self.value)
@@ -204,6 +207,8 @@ class LSHAttention(SavesSeed, Composite):
 
 
 def _refuse(**arguments: Any) -> None:
+    if arguments.get("mask") is not None:
+        raise ValueError("Pass a (batch, length) mask as `padding_mask`, not as `mask`.")
     for name, value in arguments.items():
         if value is not False and given_mask(value) is not None:
             raise ValueError(

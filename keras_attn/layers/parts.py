@@ -61,7 +61,10 @@ def copy_part(name: str, template: keras.Layer, owner: keras.Layer, **changes: A
     config = {**template.get_config(), "name": name, "dtype": owner.dtype_policy}
     if isinstance(getattr(template, "positions", None), keras.Layer):
         config["positions"] = template.positions
-    return type(template).from_config({**config, **changes})
+    copy = type(template).from_config({**config, **changes})
+    if hasattr(template, "_copies"):  # It has a setting that may change later.
+        template._copies.append(copy)
+    return copy
 
 
 def serialize_part(part: keras.Layer | None) -> dict[str, Any] | None:

@@ -84,6 +84,7 @@ class _Tables(_Positions):
     """Trained vectors, for positions up to a limit."""
 
     max_length: int
+    _limited_by = "max_length"
 
     def _look_up(self, positions: Tensor) -> Tensor:
         raise NotImplementedError
@@ -91,7 +92,7 @@ class _Tables(_Positions):
     def call(self, x: Tensor, positions: Tensor | None = None, offset: Tensor = 0) -> Tensor:
         too_long = (
             f"The input is too long for learned positions with `max_length={self.max_length}`. "
-            "Shorten it, raise `max_length`, or use sinusoidal or rotary positions."
+            f"Shorten it, raise `{self._limited_by}`, or use sinusoidal or rotary positions."
         )
         if positions is None and (x.shape[1] or 0) > self.max_length:
             raise ValueError(f"{too_long} Its length is {x.shape[1]}.")
@@ -145,6 +146,8 @@ class AxialPositions(_Tables):
     >>> tuple(embed(np.ones((1, 5000), "int32")).shape), embed.positions.count_params()
     ((1, 5000, 8), 2048)
     """
+
+    _limited_by = "shape"
 
     def __init__(
         self, shape: Sequence[int], dims: Sequence[int] | None = None, **kwargs: Any

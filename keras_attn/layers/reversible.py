@@ -7,7 +7,7 @@ from keras import ops
 
 from keras_attn.backend import gradients
 from keras_attn.checks import Shape, Tensor
-from keras_attn.functional.blockwise import working_dtype
+from keras_attn.functional.chunks import widened
 from keras_attn.layers.attention import MultiHeadAttention
 from keras_attn.layers.blocks import EncoderBlock
 from keras_attn.layers.lsh import LSHAttention
@@ -69,6 +69,9 @@ class ReversibleEncoder(Stack):
     def build(self, input_shape: Shape) -> None:
         self._build(input_shape)
 
+    def init_cache(self, batch_size: Tensor, max_length: Tensor | None) -> None:
+        _refuse({"cache": True})
+
     def call(
         self,
         x: Tensor,
@@ -86,8 +89,8 @@ class ReversibleEncoder(Stack):
             part for block in self.blocks for part in (block.attention, block.feed_forward)
         ]
         variables = {id(v): v for part in residuals for v in part.trainable_variables}
-        values = {key: ops.convert_to_tensor(variable) for key, variable in variables.items()}
-        x = ops.cast(x, working_dtype(x))  # Half precision would not undo the sums.
+        values = {key: gradients.value_of(variable) for key, variable in variables.items()}
+        x = widened(x)  # Half precision would not undo the sums.
 
         # Nothing in this pass has a gradient, so no backend keeps its activations.
         fixed = {key: ops.stop_gradient(value) for key, value in values.items()}
@@ -103,7 +106,9 @@ class ReversibleEncoder(Stack):
         def attach(mean: Tensor, x: Tensor, *weights: Tensor) -> tuple[Tensor, gradients.Pullback]:
             def backward(upstream: Tensor) -> list[Tensor]:
                 found = self._backward(steps, fixed, first, second, upstream / 2, training)
-                return [ops.zeros_like(upstream), *found]
+                refusal = "`ReversibleEncoder` has no second derivative. Use `Encoder`."
+                sources = [x, *weights, upstream]
+                return [ops.zeros_like(upstream), *gradients.final(found, sources, refusal)]
 
             return mean * 1, backward
 
@@ -119,7 +124,8 @@ class ReversibleEncoder(Stack):
         training: bool | None,
     ) -> tuple[Tensor, _Step]:
         trained, others = residual.trainable_variables, residual.non_trainable_variables
-        state = [ops.stop_gradient(ops.convert_to_tensor(variable)) for variable in others]
+        # Copies, as PyTorch assigns in place.
+        state = [ops.copy(ops.stop_gradient(gradients.value_of(variable))) for variable in others]
         mapping = [*((v, weights[id(v)]) for v in trained), *zip(others, state, strict=True)]
         hashes = {"return_buckets": True} if isinstance(residual.sublayer, LSHAttention) else {}
         with keras.StatelessScope(mapping, collect_losses=True) as scope:
@@ -183,6 +189,6 @@ class ReversibleEncoder(Stack):
 def _refuse(arguments: dict[str, Any]) -> None:
     for name in given(**arguments):
         raise ValueError(
-            f"`ReversibleEncoder` takes no `{name}`. For a `bias`, a `context` or a `cache`, use "
-            "`Encoder` or `Decoder`."
+            f"`ReversibleEncoder` takes no `{name}`, only `padding_mask`, `segment_ids` and "
+            "`attention_mask`. For more, use `Encoder` or `Decoder`."
         )

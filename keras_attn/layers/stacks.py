@@ -60,6 +60,10 @@ class Stack(SequenceLayer):
         return x if self.final_norm is None else self.final_norm(x)
 
     def get_config(self) -> dict[str, Any]:
+        if len({getattr(block.attention.sublayer, "num_hashes", 0) for block in self.blocks}) > 1:
+            raise ValueError(
+                "A stack is saved with one `num_hashes`. Give all its blocks the same."
+            )
         settings = self.blocks[-1].settings()
         return {**super().get_config(), "num_layers": len(self.blocks), **settings}
 
@@ -73,9 +77,6 @@ class Encoder(Stack):
     attention template, and nothing else. `stochastic_depth` rises evenly from 0 in the first
     block to its full value in the last.
 
-    A call with `only_first=True` returns the first token alone, as (batch, dim), and spares the
-    last block its work on the others.
-
     >>> encoder = ka.Encoder(num_layers=2, num_heads=2, ffn_dim=32)
     >>> tuple(encoder(np.ones((2, 5, 8), "float32")).shape)
     (2, 5, 8)
@@ -85,6 +86,10 @@ class Encoder(Stack):
 
     def build(self, input_shape: Shape) -> None:
         self._build(input_shape)
+
+    def first_token(self, x: Tensor, **arguments: Any) -> Tensor:
+        """`self(x, **arguments)[:, 0]`, without the last block's work on the other tokens."""
+        return self(x, only_first=True, **arguments)[:, 0]
 
     def call(
         self,
@@ -106,10 +111,12 @@ class Encoder(Stack):
             x = last._first_token(x, explicit_mask("padding_mask", x, padding_mask), training)
         else:
             x = last(x, padding_mask=padding_mask, training=training, **others)
-        return self._finish(x[:, :1])[:, 0] if only_first else self._finish(x)
+        return self._finish(x[:, :1] if only_first else x)
 
     def compute_output_spec(self, x: Tensor, *, only_first: bool = False, **kwargs: Any) -> Any:
-        return keras.KerasTensor(x.shape[::2], x.dtype) if only_first else spec_like(x)
+        return (
+            keras.KerasTensor((x.shape[0], 1, x.shape[2]), x.dtype) if only_first else spec_like(x)
+        )
 
 
 @register

@@ -116,7 +116,7 @@ def test_the_backward_pass_drops_what_the_forward_pass_dropped():
             return ops.sum(ops.multiply(layer(x, training=True), np.cos(X)))
 
     x, step = ops.convert_to_tensor(X), 1e-2 * normal(2, 18, 8, seed=1)
-    slope = float(loss(x + ops.convert_to_tensor(step)) - loss(x - ops.convert_to_tensor(step))) / 2
+    slope = array(loss(ops.add(x, step)) - loss(ops.subtract(x, step))) / 2
     assert (array(ops.grad(loss)(x)) * step).sum() == pytest.approx(slope, rel=0.01)
 
 
@@ -153,3 +153,14 @@ def test_a_long_prompt_into_a_cache_and_half_precision():
 def test_bad_call(arguments, message):
     with pytest.raises(ValueError, match=message):
         ka.MultiHeadAttention(2, blockwise=True)(X, **arguments)
+
+
+@pytest.mark.skipif(BACKEND != "tensorflow", reason="only its graphs have unknown lengths")
+def test_a_short_input_of_unknown_length_has_a_second_derivative():
+    def second(layer):
+        first = ops.grad(lambda x: ops.sum(ops.sin(layer(x))))
+        return ops.grad(lambda x: ops.sum(first(x) ** 2))
+
+    plain, ours = twins({"causal": True}, blockwise=None)
+    found = execute("graph", second(ours), X[:, :5])
+    assert_close(found, execute("eager", second(plain), X[:, :5]), 1e-3)

@@ -9,6 +9,7 @@ from tests.helpers import (
     BACKEND,
     COMPILED,
     MODES,
+    QUICKEST,
     array,
     assert_close,
     execute,
@@ -114,3 +115,19 @@ def test_what_it_cannot_do():
         ka.DecoderBlock(ffn_dim=8, attention=ka.LSHAttention(2))(X, X)
     with pytest.raises(ValueError, match="takes no `bias`"):
         built()(keras.Input((None, 8)), bias=keras.Input((2, None, None)))
+
+
+def test_the_rounds_of_a_template_reach_its_stack():
+    template = ka.LSHAttention(2)
+    stack = ka.ReversibleEncoder(2, ffn_dim=8, attention=template, causal=True)
+    template.num_hashes = 8
+    assert [block.attention.sublayer.num_hashes for block in stack.blocks] == [8, 8]
+    stack.blocks[0].attention.sublayer.num_hashes = 2
+    with pytest.raises(ValueError, match="saved with one `num_hashes`"):
+        stack.get_config()
+
+
+def test_rows_of_zeros_have_ordinary_gradients():
+    layer, x = ka.LSHAttention(2, 1, chunk_size=4), X * REAL[:, :, None]
+    layer.build(X.shape)
+    assert abs(array(execute(QUICKEST, ops.grad(lambda x: ops.sum(layer(x))), x))).max() < 100

@@ -6,6 +6,7 @@ from keras import ops
 import keras_attn as ka
 from keras_attn.backend import gradients
 from tests.helpers import (
+    BACKEND,
     COMPILED,
     MODES,
     QUICKEST,
@@ -149,3 +150,49 @@ def test_axial_positions():
         layer(X, offset=2)
     with pytest.raises(ValueError, match="add up to the width"):
         ka.AxialPositions((3, 4), dims=(4, 5))(X)
+
+
+@pytest.mark.skipif(BACKEND == "jax", reason="its variables never change inside a gradient")
+def test_dropout_is_replayed_when_the_seeds_really_advance():
+    stack, x = ka.ReversibleEncoder(2, 2, 8, dropout=0.3), ops.convert_to_tensor(X)
+    stack.build(X.shape)
+    seeds = [np.array(array(seed)) for seed in stack.non_trainable_variables]
+    found = ops.grad(lambda x: ops.sum(ops.sin(stack(x, padding_mask=REAL, training=True))))(x)
+    for variable, seed in zip(stack.non_trainable_variables, seeds, strict=True):
+        variable.assign(seed)
+    assert_close(found, ops.grad(lambda x: ops.sum(ops.sin(stored_activations(stack, x))))(x), 2e-4)
+
+
+def test_many_chunks_in_half_precision():
+    x = ops.ones((1, 600, 2))
+    layer = ka.FeedForward(2, "linear", chunk_size=2, dtype="mixed_bfloat16")
+    assert_close(layer(x)[0, 0], layer(x[:, :1])[0, 0], 1e-2)
+    of_last_bias = execute(
+        QUICKEST,
+        lambda x: output_and_gradients(layer, lambda x: ops.cast(layer(x), "float32"), x),
+        x,
+    )[-1]
+    assert array(of_last_bias) == pytest.approx(600 * np.sin(3), rel=0.01)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: ka.ReversibleEncoder(1, 2, 8),
+        lambda: ka.FeedForward(8, chunk_size=9),
+        lambda: ka.MultiHeadAttention(2, blockwise=True),
+    ],
+)
+def test_a_second_derivative_is_refused(make):
+    layer = make()
+    layer.build(X.shape)
+
+    def first(x):
+        if BACKEND != "torch":
+            return ops.grad(lambda x: ops.sum(ops.sin(layer(x))))(x)
+        import torch  # There, Keras's gradients cannot be differentiated again.
+
+        return torch.autograd.grad(layer(x).sin().sum(), x, create_graph=True)[0]
+
+    with pytest.raises(ValueError, match="no second derivative"):
+        execute(QUICKEST, ops.grad(lambda x: ops.sum(first(x) ** 2)), X)

@@ -154,7 +154,11 @@ def test_only_the_first_token(norm_first):
     attention = ka.MultiHeadAttention(2, window=3, positions="relative")
     encoder = ka.Encoder(2, ffn_dim=8, attention=attention, norm_first=norm_first)
     ids, embed = keras.Input((None,), dtype="int32"), ka.TokenEmbedding(9, 8)
-    first = encoder(embed(ids), only_first=True)
+    first = encoder.first_token(embed(ids))
     model = randomize(keras.Model(ids, [encoder(embed(ids)), keras.layers.Dense(3)(first), first]))
     whole, _, found = model(np.array([[1, 2, 3, 4], [5, 0, 0, 0]]))
     assert_close(found, whole[:, 0])
+    pooled = keras.Model(ids, first)  # The mask of the tokens must not reach the loss.
+    pooled.compile(loss="mse", run_eagerly=True)
+    loss = pooled.test_on_batch(np.array([[1, 2, 3, 4], [5, 0, 0, 0]]), np.zeros((2, 8)))
+    assert_close(loss, (array(found) ** 2).mean())

@@ -63,7 +63,9 @@ class Backbone(keras.Layer):
         if self.segments is not None:
             x = x + self.segments(ops.zeros_like(token_ids) if segment_ids is None else segment_ids)
         x = self.dropout(self.norm(x))
-        return self.encoder(x, padding_mask=padding_mask, only_first=only_first)
+        return (self.encoder.first_token if only_first else self.encoder)(
+            x, padding_mask=padding_mask
+        )
 
 
 class LinearHead(keras.Layer):

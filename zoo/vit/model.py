@@ -122,7 +122,7 @@ class ViT(ZooModel):
 
     def _features(self, pixels: Any) -> Any:
         if self.config.pooling == "token":
-            return self.encoder(self.patches(pixels), only_first=True)
+            return self.encoder.first_token(self.patches(pixels))
         return ops.mean(self.encoder(self.patches(pixels)), axis=1)
 
     def prepare(self, images: Any, image_size: Any = None) -> np.ndarray:
