@@ -178,9 +178,10 @@ def test_metrics_on_worked_examples():
         {"accuracy": 60, "macro_f1": 50 * (2 / 3 + 1 / 2), "matthews": 100 / 6}
     )
     assert metrics.correlation([1, 2, 3], [1, 4, 90])["spearman"] == pytest.approx(100)
+    # An I-B that starts an entity is the same label as B-B.
     tags = metrics.tagging([["B-A", "I-A", "O", "B-B"]], [["B-A", "B-A", "O", "I-B"]])
     assert tags == pytest.approx(
-        {"f1": 40, "precision": 100 / 3, "recall": 50, "word_accuracy": 50}
+        {"f1": 40, "precision": 100 / 3, "recall": 50, "word_accuracy": 75}
     )
     answers = metrics.answering([["The Cat!", "x"], ["big red dog"], []], ["cat", "a dog", ""])
     assert answers == pytest.approx({"f1": 250 / 3, "exact_match": 200 / 3})

@@ -3,6 +3,7 @@
 import os
 
 import pytest
+from PIL import Image
 
 import zoo
 from tests.checkpoints import TEXTS, assert_agrees, torch, transformers
@@ -29,11 +30,10 @@ def test_a_sentence_encoder_by_revision_and_offline():
 def test_loading_needs_neither_transformers_nor_pytorch():
     printed = run_python(f"""
 import sys
-sys.modules["transformers"] = sys.modules["torch"] = None
 import zoo
-print(zoo.load("{MINI}").embed("a").shape)
+print(zoo.load("{MINI}").embed("a").shape, "transformers" in sys.modules, "torch" in sys.modules)
 """)
-    assert printed == "(384,)\n"
+    assert printed == "(384,) False False\n"
 
 
 def test_a_tagger_with_only_a_plain_vocabulary():
@@ -59,7 +59,12 @@ def test_t5():
 
 
 def test_vit_on_photos(data_folder):
-    model, folder = zoo.load("google/vit-base-patch16-224"), data_folder / "imagenet_photos"
-    rows = [line.split("\t") for line in zoo.read_lines(folder / "labels.tsv")][1:4]
-    found = model.classify([folder / "images" / row[0] for row in rows])
-    assert [result.label for result in found] == [model.labels[int(row[1])] for row in rows]
+    name = "google/vit-base-patch16-224"
+    paths = sorted((data_folder / "imagenet_photos/images").iterdir())[:3]
+    processor = transformers.ViTImageProcessorPil.from_pretrained(name)
+    theirs, ours = transformers.ViTForImageClassification.from_pretrained(name), zoo.load(name)
+    with torch.no_grad():
+        logits = theirs(**processor([*map(Image.open, paths)], return_tensors="pt")).logits
+    assert_agrees(ours(ours.prepare(paths)), logits)
+    expected = [theirs.config.id2label[index] for index in logits.argmax(-1).tolist()]
+    assert [result.label for result in ours.classify(paths)] == expected
