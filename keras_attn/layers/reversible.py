@@ -1,5 +1,6 @@
 """A stack whose backward pass works out each layer's input from its output (Gomez et al. 2017)."""
 
+import functools
 from typing import Any, NamedTuple
 
 import keras
@@ -85,6 +86,7 @@ class ReversibleEncoder(Stack):
         _refuse(others)
         mask = explicit_mask("padding_mask", x, padding_mask)
         masks = given(padding_mask=mask, segment_ids=segment_ids, attention_mask=attention_mask)
+        masks = {name: ops.convert_to_tensor(value) for name, value in masks.items()}
         residuals = [
             part for block in self.blocks for part in (block.attention, block.feed_forward)
         ]
@@ -126,6 +128,7 @@ class ReversibleEncoder(Stack):
         trained, others = residual.trainable_variables, residual.non_trainable_variables
         # Copies, as PyTorch assigns in place.
         state = [ops.copy(ops.stop_gradient(gradients.value_of(variable))) for variable in others]
+        x, state = gradients.all_finished((x, state))  # No dropout mask is drawn ahead of time.
         mapping = [*((v, weights[id(v)]) for v in trained), *zip(others, state, strict=True)]
         hashes = {"return_buckets": True} if isinstance(residual.sublayer, LSHAttention) else {}
         with keras.StatelessScope(mapping, collect_losses=True) as scope:
@@ -152,21 +155,12 @@ class ReversibleEncoder(Stack):
         """The gradients of the input and of the weights, from that of either copy."""
         of_first = of_second = upstream
         of_weights: dict[int, Tensor] = {}
-        for step in reversed(steps):
-            trained = step.residual.trainable_variables
-
-            def again(x: Tensor, *values: Tensor, step: _Step = step) -> Tensor:
-                residual = step.residual
-                variables = [*residual.trainable_variables, *residual.non_trainable_variables]
-                with keras.StatelessScope(
-                    list(zip(variables, [*values, *step.state], strict=True))
-                ):
-                    return self._update(residual, x, training, **step.arguments)[0]
-
-            # Or a graph could run ahead, and hold the activations of every layer after all.
-            first, second, of_first, of_second, of_weights = gradients.all_finished(
-                (first, second, of_first, of_second, of_weights)
-            )
+        for residual, *replay in reversed(steps):
+            # Or a graph would run ahead, and hold the activations and masks of every layer.
+            carried = first, second, of_first, of_second, of_weights, replay
+            first, second, of_first, of_second, of_weights, replay = gradients.all_finished(carried)
+            again = functools.partial(self._again, _Step(residual, *replay), training)
+            trained = residual.trainable_variables
             update, pullback = gradients.vjp(again, first, *(weights[id(v)] for v in trained))
             of_input, *found = pullback(of_second)
             for variable, gradient in zip(trained, found, strict=True):  # Blocks share positions.
@@ -175,6 +169,11 @@ class ReversibleEncoder(Stack):
             first, second = second - update, first
             of_first, of_second = of_second, of_first + of_input
         return [of_first + of_second, *(of_weights[key] for key in weights)]
+
+    def _again(self, step: _Step, training: bool | None, x: Tensor, *weights: Tensor) -> Tensor:
+        variables = [*step.residual.trainable_variables, *step.residual.non_trainable_variables]
+        with keras.StatelessScope(list(zip(variables, [*weights, *step.state], strict=True))):
+            return self._update(step.residual, x, training, **step.arguments)[0]
 
     def _update(self, residual: AddNorm, x: Tensor, training: Any, **arguments: Any) -> Any:
         update, *extras = residual._update(ops.cast(x, self.compute_dtype), training, **arguments)
