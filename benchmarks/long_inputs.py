@@ -14,7 +14,7 @@ from benchmarks.worker import peak_bytes
 
 DIM, HEADS = 512, 8
 LENGTHS = [2**power for power in range(10, 17)]
-# The longest that each is tried at. Keras's layer would need over 30 GB for the next.
+# The longest that each is tried at. Keras's layer would need about 30 GB for the next.
 ATTENTION = {"keras": 8192, "pytorch": 32768, "exact": 65536, "window": 65536, "lsh": 65536}
 DEPTHS = ["plain-2", "plain-12", "reversible-2", "reversible-12"]
 LABELS = {
