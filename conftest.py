@@ -11,6 +11,9 @@ import pytest
 import keras_attn as ka
 import zoo
 
+# Searched for examples without PyTorch, it would stay half imported for the tests that use it.
+collect_ignore = ["tests/checkpoints.py"]
+
 
 @pytest.fixture(autouse=True)
 def _seeded(doctest_namespace):
