@@ -31,14 +31,19 @@ MULTI30K_SHA256 = {
 }
 
 
-def multi30k_file(split: str, language: str) -> Path:
-    """The path of one checked file of Multi30k (Elliott et al. 2016)."""
-    stem = f"{_MULTI30K_SPLITS.get(split)}.{language}"
-    if stem not in MULTI30K_SHA256:
-        raise InputError(
-            f"Multi30k has no {split!r} text in {language!r}. Its splits are "
-            f"{', '.join(_MULTI30K_SPLITS)}, and its languages en, de and fr."
-        )
+def multi30k_files(split: str, *languages: str) -> list[Path]:
+    """Checked files of Multi30k (Elliott et al. 2016). A wrong name fetches nothing."""
+    stems = [f"{_MULTI30K_SPLITS.get(split)}.{language}" for language in languages]
+    for stem, language in zip(stems, languages, strict=True):
+        if stem not in MULTI30K_SHA256:
+            raise InputError(
+                f"Multi30k has no {split!r} text in {language!r}. Its splits are "
+                f"{', '.join(_MULTI30K_SPLITS)}, and its languages en, de and fr."
+            )
+    return [_multi30k_file(stem) for stem in stems]
+
+
+def _multi30k_file(stem: str) -> Path:
     checksum = MULTI30K_SHA256[stem]
     if folder := os.environ.get("KERAS_ATTN_DATA"):
         path = Path(folder, "multi30k", f"{stem}.gz")

@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
-from zoo.data.downloads import multi30k_file
+from zoo.data.downloads import multi30k_files
 from zoo.data.lines import read_lines, require_rereadable
 from zoo.data.tfds import tfds_records
 from zoo.errors import InputError
@@ -109,7 +109,7 @@ class ParallelText:
         The files come from the folder `$KERAS_ATTN_DATA/multi30k` if that variable is set, and
         otherwise from their publisher, into a cache.
         """
-        paths = [multi30k_file(split, language) for language in (source, target)]
+        paths = multi30k_files(split, source, target)
         return cls(lambda: _aligned(paths[0], paths[1], None), f"multi30k ({split})")
 
 
