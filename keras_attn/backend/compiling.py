@@ -9,6 +9,7 @@ import keras
 from keras import ops
 
 from keras_attn.backend import NAME
+from keras_attn.backend.gradients import as_function_of
 from keras_attn.checks import Tensor
 
 
@@ -49,11 +50,7 @@ def compile_function(
         import jax
 
         # As arguments, the weights are not frozen into the program as constants.
-        @jax.jit
-        def stateless(values: list[Tensor], *arrays: Tensor) -> Any:
-            with keras.StatelessScope(list(zip(variables, values, strict=True))):
-                return function(*arrays)
-
+        stateless = jax.jit(as_function_of(variables, function))
         return lambda *arrays: stateless([variable.value for variable in variables], *arrays)
     import torch
 

@@ -172,8 +172,8 @@ class ReversibleEncoder(Stack):
 
     def _again(self, step: _Step, training: bool | None, x: Tensor, *weights: Tensor) -> Tensor:
         variables = [*step.residual.trainable_variables, *step.residual.non_trainable_variables]
-        with keras.StatelessScope(list(zip(variables, [*weights, *step.state], strict=True))):
-            return self._update(step.residual, x, training, **step.arguments)[0]
+        update = functools.partial(self._update, step.residual, x, training, **step.arguments)
+        return gradients.as_function_of(variables, update)([*weights, *step.state])[0]
 
     def _update(self, residual: AddNorm, x: Tensor, training: Any, **arguments: Any) -> Any:
         update, *extras = residual._update(ops.cast(x, self.compute_dtype), training, **arguments)
