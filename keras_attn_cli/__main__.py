@@ -18,6 +18,7 @@ from keras_attn_cli import (
     translate,
 )
 from keras_attn_cli.console import OPTIONS, say, show_warning
+from keras_attn_cli.memory import keep_freed_memory
 
 app = typer.Typer(
     help="Train and run Transformers with Keras. Results go to standard output.",
@@ -26,7 +27,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-train_app = typer.Typer(help="Train a model.", no_args_is_help=True, rich_markup_mode=None)
+train_app = typer.Typer(
+    help="Train a model.", callback=keep_freed_memory, no_args_is_help=True, rich_markup_mode=None
+)
 
 app.add_typer(train_app, name="train")
 

@@ -33,6 +33,8 @@ def translator(
     batch_tokens: Annotated[int | None, Option(help="Tokens in a batch.")] = None,
     learning_rate: LearningRate = None,
     dropout: Dropout = None,
+    word_dropout: Annotated[float | None, Option(help="The share of words to hide.")] = None,
+    weight_decay: Annotated[float | None, Option(help="For the hidden matrices.")] = None,
     seed: options.Seed = 0,
     json: options.Json = False,
 ) -> None:
@@ -56,6 +58,8 @@ def translator(
         batch_tokens=batch_tokens,
         learning_rate=learning_rate,
         dropout=dropout,
+        word_dropout=word_dropout,
+        weight_decay=weight_decay,
     )
     if model is None:
         learner = zoo.Translator.from_corpus(corpus, size or "small", **settings)

@@ -28,6 +28,7 @@ class Config:
     optimizer: Literal["muon", "adam"] = "adam"
     learning_rate: float = 1e-4
     warmup_steps: int = 150
+    weight_decay: Rate = 0.0
 
     def __post_init__(self) -> None:
         activation(self.activation)
@@ -51,13 +52,19 @@ class Config:
 
 
 def recipe_optimizer(config: Config, **adam_settings: Any) -> keras.Optimizer:
+    """Weight decay is for the hidden matrices: not for tables, biases or norms."""
+    decay = config.weight_decay or None
     if config.optimizer == "adam":
-        return keras.optimizers.Adam(config.learning_rate, name=RECIPE, **adam_settings)
+        adam = keras.optimizers.Adam(
+            config.learning_rate, weight_decay=decay, name=RECIPE, **adam_settings
+        )
+        adam.exclude_from_weight_decay(var_names=["^(?!kernel$)"])
+        return adam
     return keras.optimizers.Muon(
         config.learning_rate,
         adam_beta_2=0.98,
         epsilon=1e-9,
-        weight_decay=None,
+        weight_decay=decay,
         adam_weight_decay=None,
         exclude_layers=["table", "output"],  # Muon is for the hidden matrices.
         name=RECIPE,

@@ -35,6 +35,7 @@ class TranslatorConfig(Config):
         optimizer: "muon" (with Adam for tables, biases and norms) or "adam".
         learning_rate: The peak, reached after `warmup_steps`, from which it falls to 0.
         batch_tokens: The most rows times length in a batch.
+        word_dropout: The share of the tokens read in training that the start token replaces.
 
     >>> zoo.TranslatorConfig.of_size("base", dropout=0.3).dim
     512
@@ -84,3 +85,4 @@ class TranslatorConfig(Config):
     learning_rate: float = 6e-3
     batch_tokens: int = 1600
     label_smoothing: Rate = 0.1
+    word_dropout: Rate = 0.0

@@ -200,9 +200,12 @@ class Translator(ZooModel):
         Pairs over the length limit or with a blank side are left out, with a `DataWarning`.
         A batch holds up to `config.batch_tokens` tokens, in at most `batch_size` rows.
         """
-        return recipe.batches(
-            corpus, self.tokenizer, self.config, **layout(self, shuffle, batch_size)
-        )
+        arrangement = layout(self, shuffle, batch_size)
+        return recipe.batches(corpus, self.tokenizer, self.config, 0.0, **arrangement)
+
+    def _training_batches(self, corpus: ParallelText, shuffle: bool, batch_size: int | None) -> Any:
+        config, arrangement = self.config, layout(self, shuffle, batch_size)
+        return recipe.batches(corpus, self.tokenizer, config, config.word_dropout, **arrangement)
 
     def _recipe(self) -> dict[str, Any]:
         return recipe.compile_arguments(self.config)

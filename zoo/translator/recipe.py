@@ -44,6 +44,7 @@ def batches(
     corpus: ParallelText,
     tokenizer: Any,
     config: TranslatorConfig,
+    word_dropout: float,
     **layout: Any,
 ) -> Any:
     too_long = f"over the length limit of {config.max_length} tokens"
@@ -64,15 +65,22 @@ def batches(
     if skipped:
         reasons = " and ".join(f"{count:,} {reason}" for reason, count in skipped.items())
         report(f"Of the {len(corpus):,} pairs of {corpus.name}, left out {reasons}.")
-    assemble = functools.partial(_teacher_forcing, config)
+    assemble = functools.partial(_teacher_forcing, config, word_dropout)
     return TokenBatches(store, assemble, batch_tokens=config.batch_tokens, **layout).for_fit()
 
 
 def _teacher_forcing(
-    config: TranslatorConfig, _: Any, source: np.ndarray, target: np.ndarray
+    config: TranslatorConfig,
+    word_dropout: float,
+    chance: np.random.Generator,
+    source: np.ndarray,
+    target: np.ndarray,
 ) -> Any:
     """The decoder reads the labels one step late, after a start token."""
     shifted = np.pad(target[:, :-1], ((0, 0), (1, 0)), constant_values=config.start_id)
+    for read in (source, shifted) if word_dropout else ():
+        is_word = (read != EMPTY) & (read != config.end_id)
+        read[is_word & (chance.random(read.shape) < word_dropout)] = config.start_id
     source, shifted, labels = (
         np.where(x == EMPTY, config.pad_id, x) for x in (source, shifted, target)
     )
