@@ -14,6 +14,17 @@ import zoo
 # Searched for examples without PyTorch, it would stay half imported for the tests that use it.
 collect_ignore = ["tests/checkpoints.py"]
 
+# Two devices, for the tests of distribution. Neither backend can add one once it has started.
+if keras.backend.backend() == "tensorflow":
+    import tensorflow as tf
+
+    two = [tf.config.LogicalDeviceConfiguration()] * 2
+    tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], two)
+elif keras.backend.backend() == "jax":
+    import jax
+
+    jax.config.update("jax_num_cpu_devices", 2)
+
 
 @pytest.fixture(autouse=True)
 def _seeded(doctest_namespace):
@@ -26,3 +37,12 @@ def data_folder():
     if not os.environ.get("KERAS_ATTN_DATA"):
         pytest.skip("needs real data: set KERAS_ATTN_DATA")
     return Path(os.environ["KERAS_ATTN_DATA"])
+
+
+def pytest_addoption(parser):
+    parser.addoption("--whole", action="store_true", help="all of the real data, not a sample")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("hub") and not os.environ.get("KERAS_ATTN_HUB"):
+        pytest.skip("downloads checkpoints: set KERAS_ATTN_HUB=1")

@@ -1,6 +1,7 @@
 """Transformer layers, search and training tools for Keras 3, on TensorFlow, JAX and PyTorch."""
 
 from keras_attn import plots
+from keras_attn.backend.devices import Devices
 from keras_attn.decoding.beam import beam_search
 from keras_attn.decoding.generator import Generator, Hypothesis
 from keras_attn.decoding.inference import InferenceFunction
@@ -43,6 +44,7 @@ __all__ = [
     "AxialPositions",
     "Decoder",
     "DecoderBlock",
+    "Devices",
     "Dropout",
     "Encoder",
     "EncoderBlock",

@@ -10,6 +10,7 @@ import typer
 from keras_attn_cli import (
     demo,
     evaluate,
+    export,
     plot,
     tasks,
     train_encoder,
@@ -19,6 +20,7 @@ from keras_attn_cli import (
 )
 from keras_attn_cli.console import OPTIONS, say, show_warning
 from keras_attn_cli.memory import keep_freed_memory
+from keras_attn_cli.run import training_command
 
 app = typer.Typer(
     help="Train and run Transformers with Keras. Results go to standard output.",
@@ -46,8 +48,9 @@ _TRAINING = {
 }
 _VERBS = (
     *(demo.demo, evaluate.evaluate, translate.translate, tasks.classify, tasks.regress),
-    *(tasks.choose, tasks.tag, tasks.answer, tasks.fill, tasks.embed, plot.plot),
+    *(tasks.choose, tasks.tag, tasks.answer, tasks.fill, tasks.embed, plot.plot, export.export),
 )
+_TRAINING = {name: training_command(command) for name, command in _TRAINING.items()}
 for group, commands in ((train_app, _TRAINING), (app, {verb.__name__: verb for verb in _VERBS})):
     for name, command in commands.items():
         group.command(name)(command)

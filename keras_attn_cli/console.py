@@ -1,5 +1,6 @@
 """The screen: results on standard output, everything else on standard error."""
 
+import contextlib
 import dataclasses
 import importlib
 import json
@@ -7,6 +8,7 @@ import os
 import platform
 import re
 import sys
+from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
@@ -50,12 +52,21 @@ def import_zoo() -> ModuleType:
     if "zoo" in sys.modules or os.environ.get("KERAS_ATTN_DEBUG"):
         return importlib.import_module("zoo")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    # Some are written by C++ before that setting is read.
-    screen = os.dup(2)
+    with quietly():  # Some are written by C++ before that setting is read.
+        return importlib.import_module("zoo")
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """Discards what libraries print, in Python or not, unless KERAS_ATTN_DEBUG is set."""
+    screens = {} if os.environ.get("KERAS_ATTN_DEBUG") else {fd: os.dup(fd) for fd in (1, 2)}
     try:
         with open(os.devnull, "w") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
-            return importlib.import_module("zoo")
+            for fd in screens:
+                os.dup2(nowhere.fileno(), fd)
+            yield
     finally:
-        os.dup2(screen, 2)
-        os.close(screen)
+        sys.stdout.flush()
+        for fd, screen in screens.items():
+            os.dup2(screen, fd)
+            os.close(screen)

@@ -27,17 +27,19 @@ def demo(
     options.require_writable(picture, *PICTURES, flag="--picture")
     say(f"Training a translator on {_TRAINING_PAIRS:,} numbers, from English words to German.")
     zoo = import_zoo()
+    import keras
+
     from keras_attn import plots
     from keras_attn_cli import fitting
 
-    fitting.set_seed(seed)
+    keras.utils.set_random_seed(seed)
     pairs = number_pairs(_TRAINING_PAIRS + _UNSEEN_PAIRS, seed)
     corpus, unseen = zoo.ParallelText(pairs[_UNSEEN_PAIRS:]), pairs[:_UNSEEN_PAIRS]
     model = zoo.Translator.from_corpus(
         corpus, "tiny", vocab_size=400, dropout=0.0, batch_tokens=600, warmup_steps=50
     )
     # The minutes matter only on a machine that is too slow for the epochs.
-    fitting.fit_and_save(model, corpus, output, minutes=2, epochs=3)
+    fitting.fit_and_save(model, corpus, output, {"minutes": 2, "epochs": 3})
 
     translations = model.translate([source for source, _ in unseen])
     results = [(*pair, found) for pair, found in zip(unseen, translations, strict=True)]

@@ -6,6 +6,7 @@ import signal
 import tempfile
 import time
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,8 @@ import typer
 
 import zoo
 from keras_attn_cli.console import print_json, say, show_scores
+from keras_attn_cli.logs import Logs
+from keras_attn_cli.run import Run
 
 _SECONDS_BETWEEN_LINES = 30
 _DIVERGED = 1e4  # As a cross-entropy; guessing costs about 10.
@@ -25,12 +28,21 @@ _SECONDS_BEFORE_GIVING_UP = 10
 class _Monitor(keras.callbacks.Callback):
     """A bar on a terminal, and a line now and then in a log."""
 
-    def __init__(self, bar: rich.progress.Progress, minutes: float | None) -> None:
+    def __init__(
+        self, bar: rich.progress.Progress, budget: dict[str, Any], checkpoints: Any
+    ) -> None:
         super().__init__()
-        self._bar, self._seconds = bar, (minutes or math.inf) * 60
+        self._bar, self._budget, self._checkpoints = bar, budget, checkpoints
         self._task = bar.add_task("compiling", total=1.0)
-        self._start = self._last_line = time.monotonic()
+        self._last_line = time.monotonic()
         self.steps, self.interrupted = 0, 0.0  # The time of the first Ctrl-C.
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        self._start = time.monotonic()
+        if self._checkpoints is not None and self._checkpoints.resumed_step:
+            self.steps = self._checkpoints.resumed_step
+            self._start -= self._checkpoints.resumed_seconds
+            say(f"Going on from step {self.steps:,}, as kept in {self._checkpoints.folder}.")
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._epoch = epoch + 1
@@ -38,13 +50,18 @@ class _Monitor(keras.callbacks.Callback):
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         self.steps += 1
         if not logs["loss"] < (math.inf if "regress" in self.model.tasks else _DIVERGED):
+            latest = self._checkpoints and self._checkpoints.latest
+            left = f"the last good checkpoint is {latest}" if latest else "nothing was saved"
             raise FloatingPointError(
-                f"The loss is {logs['loss']:.3g} at step {self.steps}; nothing was saved. "
+                f"The loss is {logs['loss']:.3g} at step {self.steps}; {left}. "
                 "Try a lower `learning_rate`."
             )
         now = time.monotonic()
-        by_steps = self.steps / (self.params["epochs"] * self.params["steps"])
-        done = min(1.0, max(by_steps, (now - self._start) / self._seconds))
+        total = min(
+            self.params["epochs"] * self.params["steps"], self._budget.get("steps", math.inf)
+        )
+        by_time = (now - self._start) / 60 / self._budget.get("minutes", math.inf)
+        done = min(1.0, max(self.steps / total, by_time))
         status = f"epoch {self._epoch}, step {self.steps}, loss {logs['loss']:.3f}"
         self._bar.update(self._task, completed=done, description=status)
         if self._bar.disable and now - self._last_line > _SECONDS_BETWEEN_LINES:
@@ -63,10 +80,6 @@ class _Monitor(keras.callbacks.Callback):
         say(text)
 
 
-def set_seed(seed: int) -> None:
-    keras.utils.set_random_seed(seed)
-
-
 def with_head(
     kind: Any, name: str, task: str, labels: list[str] | None, settings: dict[str, Any]
 ) -> Any:
@@ -83,29 +96,38 @@ def with_head(
 
 
 def train(
+    run: Run,
     model: Any,
     corpus: Any,
     validation: Any,
-    output: Path,
-    minutes: float | None,
-    epochs: int | None,
-    json: bool,
+    default_budget: dict[str, Any],
+    start: str | None = None,
     score_first: bool = False,
 ) -> None:
-    """Trains, saves, and prints the validation scores."""
-    scores = {}
-    if validation is not None and score_first:
+    """Trains from the model that `start` names, saves, and prints the validation scores."""
+    scores, is_chief = {}, run.devices.is_chief
+    folder = run.checkpoints or Path(f"{run.output}.checkpoints")
+    checkpoints = zoo.Checkpoints(folder, run.checkpoint_every, {"seed": run.seed, "model": start})
+    if run.restart and is_chief:
+        checkpoints.clear()
+    if validation is not None and score_first and is_chief:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*has not been trained")
             scores["before"] = model.score(validation)
         say(f"Before training: {show_scores(scores['before'])}")
-    steps = fit_and_save(
-        model, corpus, output, minutes=minutes, epochs=epochs, validation=validation
+    is_logged = is_chief and (run.csv or run.tensorboard)
+    logs = (
+        [Logs(run.csv, run.tensorboard, checkpoints, validation is not None)] if is_logged else []
     )
+    budget = run.budget(**default_budget)
+    steps = fit_and_save(model, corpus, run.output, budget, validation, checkpoints, logs)
+    if not is_chief:
+        return
+    checkpoints.clear()
     if validation is not None:
         scores["validation"] = model.score(validation)
-    if json:
-        print_json({"output": str(output), "steps": steps, **scores})
+    if run.json:
+        print_json({"output": str(run.output), "steps": steps, **scores})
     elif scores:
         print(f"validation {show_scores(scores['validation'])}")
 
@@ -114,16 +136,16 @@ def fit_and_save(
     model: Any,
     corpus: Any,
     output: Path | None,
-    *,
-    minutes: float | None,
-    epochs: int | None,
+    budget: dict[str, Any],
     validation: Any = None,
+    checkpoints: Any = None,
+    callbacks: Sequence[Any] = (),
 ) -> int:
     """Returns the number of steps. After Ctrl-C it saves, and then ends the command."""
     model.compile()
     screen = rich.console.Console(stderr=True)
     bar = rich.progress.Progress(console=screen, transient=True, disable=not screen.is_terminal)
-    monitor = _Monitor(bar, minutes)
+    monitor = _Monitor(bar, budget, checkpoints)
 
     def interrupt(number: int, frame: Any) -> None:
         now = time.monotonic()
@@ -139,20 +161,22 @@ def fit_and_save(
         with bar:
             model.fit(
                 corpus,
-                epochs=epochs,
-                minutes=minutes,
+                **budget,
                 validation_data=validation,
-                callbacks=[monitor],
+                checkpoints=checkpoints,
+                callbacks=[monitor, *callbacks],
                 verbose=0,
             )
-        if output is not None:
+        is_interrupted = model.devices.total(bool(monitor.interrupted))
+        if output is not None and model.devices.is_chief:
             _save(model, output)
-            stopped = "Interrupted: saved" if monitor.interrupted else "Saved"
-            say(f"{stopped} {output} after {monitor.steps:,} steps.")
+            stopped = "Interrupted: saved" if is_interrupted else "Saved"
+            more = " The same command goes on from there." if is_interrupted and checkpoints else ""
+            say(f"{stopped} {output} after {monitor.steps:,} steps.{more}")
     finally:
         for sign, handler in handlers.items():
             signal.signal(sign, handler)
-    if monitor.interrupted:
+    if is_interrupted:
         raise typer.Exit(130)
     return monitor.steps
 

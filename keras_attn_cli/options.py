@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import math
 import os
 import sys
 import tempfile
@@ -14,7 +13,7 @@ from typer import Argument, Option
 
 from keras_attn_cli.console import import_zoo
 
-DEFAULT_MINUTES = 20.0
+DEFAULT_BUDGET = {"minutes": 20.0}
 # Enough lines to sort by length, and few enough that memory does not grow with the input.
 _LINES_READ_AHEAD = 1024
 
@@ -30,11 +29,6 @@ Encoding = Annotated[str | None, Option(help="Of the input text, if it is not UT
 BatchSize = Annotated[int, Option(min=1, help="Texts to work on at once.")]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="For weights, batches and dropout.")]
 
-Output = Annotated[Path, Option(help="The .keras file to write.", show_default=False)]
-Minutes = Annotated[
-    float | None, Option(help=f"The time budget. [default: {DEFAULT_MINUTES:g}, without --epochs]")
-]
-Epochs = Annotated[int | None, Option(min=1, help="The budget in passes over the data.")]
 LearningRate = Annotated[float | None, Option(help="The peak rate.")]
 Dropout = Annotated[float | None, Option(help="The dropout rate.")]
 
@@ -120,13 +114,6 @@ def column(value: str) -> int | str:
 
 def columns(value: str) -> list[int | str]:
     return [column(part) for part in value.split(",")]
-
-
-def check_training(output: Path, minutes: float | None, *files: Path | None) -> None:
-    if minutes is not None and not 0 < minutes < math.inf:
-        raise ValueError(f"--minutes must be above 0, not {minutes}.")
-    require_writable(output, ".keras")
-    require_files(*files)
 
 
 def require_files(*paths: Path | None) -> None:

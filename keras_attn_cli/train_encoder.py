@@ -9,12 +9,12 @@ from typer import Option
 
 from keras_attn_cli import examples, options
 from keras_attn_cli.console import import_zoo, say
-from keras_attn_cli.options import Dropout, Epochs, LearningRate, Output
+from keras_attn_cli.options import Dropout, LearningRate
+from keras_attn_cli.run import Run
 
 DEFAULT_EPOCHS = 3
 
 Valid = Annotated[Path | None, Option(help="Held-out examples, in the form of --data.")]
-Minutes = Annotated[float | None, Option(help="The time budget.")]
 MaxLength = Annotated[int | None, Option(help="The most tokens in a row.")]
 BatchSize = Annotated[int | None, Option(min=1, help="Rows in a batch. [default: 32]")]
 
@@ -23,25 +23,21 @@ def fine_tuning_command(task: str, summary: str) -> Any:
     """A command with the options below, and the column options of its task."""
 
     def command(
+        run: Run,
         *,
         model: Annotated[str, Option(help="The encoder to start from.", show_default=False)],
-        output: Output,
         data: examples.Data = None,
         dataset: Annotated[str | None, Option(help="Instead: a tensorflow-datasets set.")] = None,
         valid: Valid = None,
         encoding: options.Encoding = None,
-        epochs: Epochs = None,
-        minutes: Minutes = None,
         max_length: MaxLength = None,
         batch_size: BatchSize = None,
         learning_rate: LearningRate = None,
         dropout: Dropout = None,
         revision: options.Revision = None,
-        seed: options.Seed = 0,
-        json: options.Json = False,
         **columns: str | None,
     ) -> None:
-        options.check_training(output, minutes, valid)
+        run.check(valid)
         corpus = examples.read_examples(task, data, dataset, "train", encoding, columns)
         validation = None
         if valid is not None:
@@ -54,18 +50,20 @@ def fine_tuning_command(task: str, summary: str) -> Any:
 
         from keras_attn_cli import fitting
 
-        fitting.set_seed(seed)
         settings = options.given(
             max_length=max_length,
             batch_size=batch_size,
             learning_rate=learning_rate,
             dropout=dropout,
             revision=revision,
+            dtype=run.dtype,
         )
-        encoder = fitting.with_head(import_zoo().Bert, model, task, _labels(task, corpus), settings)
+        with run.scope():
+            labels = _labels(task, corpus)
+            encoder = fitting.with_head(import_zoo().Bert, model, task, labels, settings)
         say(f"{len(corpus):,} examples, {encoder.count_params():,} parameters.")
-        epochs = DEFAULT_EPOCHS if minutes is None and epochs is None else epochs
-        fitting.train(encoder, corpus, validation, output, minutes, epochs, json, score_first=True)
+        budget = {"epochs": DEFAULT_EPOCHS}
+        fitting.train(run, encoder, corpus, validation, budget, model, score_first=True)
 
     *fixed, _ = inspect.signature(command).parameters.values()
     fixed[5:5] = examples.column_options(task)
@@ -75,7 +73,7 @@ def fine_tuning_command(task: str, summary: str) -> Any:
 
 
 def bert(
-    output: Output,
+    run: Run,
     data: Annotated[
         list[Path], Option(help="Plain text; a blank line ends a document. Repeatable.")
     ],
@@ -84,23 +82,18 @@ def bert(
     size: Annotated[str, Option(help="tiny, mini, small, medium, base or large.")] = "tiny",
     vocab_size: Annotated[int | None, Option(help="The most pieces to learn.")] = None,
     cased: Annotated[bool, Option("--cased", help="Keep capitals and accents.")] = False,
-    minutes: options.Minutes = None,
-    epochs: Epochs = None,
     max_length: MaxLength = None,
     batch_size: BatchSize = None,
     learning_rate: LearningRate = None,
     dropout: Dropout = None,
-    seed: options.Seed = 0,
-    json: options.Json = False,
 ) -> None:
-    """Pretrain a BERT from nothing, on masked words and next sentences."""
-    options.check_training(output, minutes, valid, *data)
+    """Pretrain a BERT on masked words and next sentences. Without a budget, for 20 minutes."""
+    run.check(valid, *data)
     zoo = import_zoo()
     from keras_attn_cli import fitting
 
     corpus = zoo.Documents.from_files(*data, encoding=encoding)
     validation = valid and zoo.Documents.from_files(valid, encoding=encoding)
-    fitting.set_seed(seed)
     settings = options.given(
         vocab_size=vocab_size,
         max_length=max_length,
@@ -109,10 +102,10 @@ def bert(
         dropout=dropout,
         attention_dropout=dropout,
     )
-    model = zoo.Bert.from_corpus(corpus, size, cased=cased, **settings)
+    with run.scope():
+        model = zoo.Bert.from_corpus(corpus, size, cased=cased, **settings)
     say(f"{model.config.vocab_size:,} pieces, {model.count_params():,} parameters.")
-    minutes = options.DEFAULT_MINUTES if minutes is None and epochs is None else minutes
-    fitting.train(model, corpus, validation, output, minutes, epochs, json)
+    fitting.train(run, model, corpus, validation, options.DEFAULT_BUDGET)
 
 
 def _labels(task: str, corpus: Any) -> list[str] | None:

@@ -7,11 +7,12 @@ from typer import Option
 
 from keras_attn_cli import options
 from keras_attn_cli.console import import_zoo, say
-from keras_attn_cli.options import Dropout, Epochs, LearningRate, Minutes, Output
+from keras_attn_cli.options import Dropout, LearningRate
+from keras_attn_cli.run import Run
 
 
 def translator(
-    output: Output,
+    run: Run,
     source: options.Source = None,
     target: options.Target = None,
     tsv: options.Tsv = None,
@@ -22,8 +23,6 @@ def translator(
     valid_source: Annotated[Path | None, Option(help="Held-out source sentences.")] = None,
     valid_target: Annotated[Path | None, Option(help="Their translations.")] = None,
     valid_tsv: Annotated[Path | None, Option(help="Instead: held-out pairs as a TSV.")] = None,
-    minutes: Minutes = None,
-    epochs: Epochs = None,
     model: Annotated[str | None, Option(help="A translator to go on from.")] = None,
     size: Annotated[str | None, Option(help="tiny, small, base or big. [default: small]")] = None,
     vocab_size: Annotated[int | None, Option(help="The most pieces to learn.")] = None,
@@ -35,11 +34,9 @@ def translator(
     dropout: Dropout = None,
     word_dropout: Annotated[float | None, Option(help="The share of words to hide.")] = None,
     weight_decay: Annotated[float | None, Option(help="For the hidden matrices.")] = None,
-    seed: options.Seed = 0,
-    json: options.Json = False,
 ) -> None:
-    """Train a translator on parallel text. Ctrl-C keeps the model so far."""
-    options.check_training(output, minutes, valid_source, valid_target, valid_tsv)
+    """Train a translator on parallel text. Without a budget, it trains for 20 minutes."""
+    run.check(valid_source, valid_target, valid_tsv)
     if model is not None:
         options.refuse("with --model", size=size, vocab_size=vocab_size)
         if max_length and not max_length.isdigit():
@@ -51,7 +48,6 @@ def translator(
     zoo = import_zoo()
     from keras_attn_cli import fitting
 
-    fitting.set_seed(seed)
     settings = options.given(
         vocab_size=vocab_size,
         max_length=int(max_length) if max_length and max_length.isdigit() else max_length,
@@ -61,18 +57,18 @@ def translator(
         word_dropout=word_dropout,
         weight_decay=weight_decay,
     )
-    if model is None:
-        learner = zoo.Translator.from_corpus(corpus, size or "small", **settings)
-    else:
-        learner = zoo.load(model, "translate", **settings)
+    with run.scope():
+        if model is None:
+            learner = zoo.Translator.from_corpus(corpus, size or "small", **settings)
+        else:
+            learner = zoo.load(model, "translate", dtype=run.dtype, **settings)
     say(
         f"{len(corpus):,} pairs, {learner.config.vocab_size:,} pieces, a length limit of "
         f"{learner.config.max_length} tokens, {learner.count_params():,} parameters."
     )
     if validation is None:
         say("For validation scores, give --valid-source and --valid-target, or --valid-tsv.")
-    minutes = options.DEFAULT_MINUTES if minutes is None and epochs is None else minutes
-    fitting.train(learner, corpus, validation, output, minutes, epochs, json)
+    fitting.train(run, learner, corpus, validation, options.DEFAULT_BUDGET, model)
 
 
 def _validation(

@@ -7,11 +7,12 @@ from typer import Option
 
 from keras_attn_cli import images, options
 from keras_attn_cli.console import import_zoo, say
-from keras_attn_cli.options import Dropout, Epochs, LearningRate, Minutes, Output
+from keras_attn_cli.options import Dropout, LearningRate
+from keras_attn_cli.run import Run
 
 
 def vit(
-    output: Output,
+    run: Run,
     data: Annotated[Path | None, Option(help=images.DATA_HELP)] = None,
     dataset: Annotated[str | None, Option(help="Instead: a tensorflow-datasets set.")] = None,
     valid: Annotated[Path | None, Option(help="Held-out images, in the form of --data.")] = None,
@@ -24,17 +25,13 @@ def vit(
     patch_size: Annotated[int | None, Option(min=1, help="The side of a patch.")] = None,
     flip: Annotated[bool | None, Option(help="Mirror half of the images.")] = None,
     shift: Annotated[float | None, Option(help="The furthest shift, as a share of a side.")] = None,
-    minutes: Minutes = None,
-    epochs: Epochs = None,
     batch_size: Annotated[int | None, Option(min=1, help="Images in a batch.")] = None,
     learning_rate: LearningRate = None,
     dropout: Dropout = None,
     revision: options.Revision = None,
-    seed: options.Seed = 0,
-    json: options.Json = False,
 ) -> None:
-    """Train an image classifier, or fine-tune one. Ctrl-C keeps the model so far."""
-    options.check_training(output, minutes, data, valid)
+    """Train an image classifier, or fine-tune one. Without a budget, it trains for 20 minutes."""
+    run.check(data, valid)
     if model is None:
         options.refuse("without --model", freeze=freeze or None, revision=revision)
     else:
@@ -58,16 +55,15 @@ def vit(
     zoo = import_zoo()
     from keras_attn_cli import fitting
 
-    fitting.set_seed(seed)
-    if model is None:
-        learner = zoo.ViT.from_corpus(corpus, size or "micro", **settings)
-    else:
-        settings |= {"revision": revision, "freeze": freeze}
-        learner = fitting.with_head(zoo.ViT, model, "classify", corpus.labels, settings)
+    with run.scope():
+        if model is None:
+            learner = zoo.ViT.from_corpus(corpus, size or "micro", **settings)
+        else:
+            settings |= {"revision": revision, "freeze": freeze, "dtype": run.dtype}
+            learner = fitting.with_head(zoo.ViT, model, "classify", corpus.labels, settings)
     height, width = learner.config.image_size
     say(
         f"{len(corpus):,} images in {len(corpus.labels):,} classes, prepared to {height}x{width}; "
         f"{learner.count_params():,} parameters."
     )
-    minutes = options.DEFAULT_MINUTES if minutes is None and epochs is None else minutes
-    fitting.train(learner, corpus, validation, output, minutes, epochs, json)
+    fitting.train(run, learner, corpus, validation, options.DEFAULT_BUDGET, model)

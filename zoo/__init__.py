@@ -15,6 +15,7 @@ from zoo.data.tagged import TaggedSentences
 from zoo.errors import DataWarning, InputError
 from zoo.labels import Classification
 from zoo.loading import load
+from zoo.resuming import Checkpoints
 from zoo.translator.config import TranslatorConfig
 from zoo.translator.model import Translator
 from zoo.translator.tasks import Translation
@@ -28,6 +29,7 @@ os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
 __all__ = [
     "Bert",
     "BertConfig",
+    "Checkpoints",
     "Choice",
     "Classification",
     "DataWarning",

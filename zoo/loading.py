@@ -28,6 +28,7 @@ def load(
     *,
     revision: str | None = None,
     offline: bool = False,
+    dtype: str | None = None,
     **settings: Any,
 ) -> Any:
     """Loads a `Translator`, `Bert` or `ViT`, with its tokenizer and labels. No code in it is run.
@@ -39,12 +40,26 @@ def load(
         labels: The label names of a new "classify" or "tag" head.
         revision: A branch, tag or commit on the hub.
         offline: Use only the cache, as does HF_HUB_OFFLINE=1.
+        dtype: A policy such as "mixed_bfloat16". By default a `.keras` file has its own, and a
+            checkpoint Keras's global one.
         **settings: Fields of the model's config to change, such as `max_length`. `dropout` sets
-            every dropout rate that is not given itself.
+            every layer's dropout rate that is not given itself.
 
     >>> zoo.load("distilbert/distilbert-base-uncased").fill("A [MASK] barks.")  # doctest: +SKIP
     >>> zoo.load("google-bert/bert-base-uncased", "classify", ["no", "yes"])  # doctest: +SKIP
     """
+    model = _load(name, task, labels, revision, offline, settings)
+    return model if dtype is None else model._in_dtype(dtype)
+
+
+def _load(
+    name: PathLike,
+    task: str | None,
+    labels: Sequence[str] | None,
+    revision: str | None,
+    offline: bool,
+    settings: dict[str, Any],
+) -> Any:
     path = Path(name)
     is_local = path.exists() or path.suffix == ".keras" or not isinstance(name, str)
     if is_local and revision is not None:
@@ -115,5 +130,6 @@ def _refuse_a_head(task: str | None, labels: Any) -> None:
 def _spread_dropout(settings: dict[str, Any], model_class: Any) -> dict[str, Any]:
     if "dropout" not in settings:
         return settings
-    rates = [name for name in model_class._CONFIG.__dataclass_fields__ if name.endswith("_dropout")]
+    fields = model_class._CONFIG.__dataclass_fields__.keys() - {"word_dropout"}
+    rates = [name for name in fields if name.endswith("_dropout")]
     return {**dict.fromkeys(rates, settings["dropout"]), **settings}

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import random
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -9,12 +10,19 @@ from typing import Any, ClassVar, Self
 import keras
 
 import keras_attn as ka
+from zoo import fitting
 from zoo.config import RECIPE, Config
-from zoo.errors import InputError
-from zoo.files import replacing
+from zoo.data.batching import Batches
+from zoo.errors import InputError, positive_int
+from zoo.files import PathLike, replacing
+from zoo.resuming import Checkpoints
 
 _ENDLESS = 1_000_000  # Epochs, when only the minutes count.
-_RATE_CALLBACKS = (keras.callbacks.LearningRateScheduler, keras.callbacks.ReduceLROnPlateau)
+_RATE_CALLBACKS = (
+    keras.callbacks.LearningRateScheduler,
+    keras.callbacks.ReduceLROnPlateau,
+    ka.TrainingBudget,
+)
 _TASK_METHODS = ("translate", "classify", "regress", "choose", "tag", "answer", "fill", "embed")
 
 
@@ -47,11 +55,20 @@ class ZooModel(ka.TokenModel):
         """The task methods that this model can serve."""
         raise NotImplementedError
 
-    def batches(self, corpus: Any, shuffle: bool = True, batch_size: int | None = None) -> Any:
+    def _batches(self, corpus: Any, layout: dict[str, Any], training: bool) -> Batches:
+        """With `training`, they are augmented as the recipe has it."""
         raise NotImplementedError
 
-    def _training_batches(self, corpus: Any, shuffle: bool, batch_size: int | None) -> Any:
-        return self.batches(corpus, shuffle, batch_size)
+    def _layout(self, shuffle: bool, batch_size: int | None) -> dict[str, Any]:
+        """The arguments of `Batches` that follow from those of `fit`."""
+        if keras.backend.backend() == "jax" and self.devices.workers > 1:
+            raise InputError("JAX trains on a corpus in one process only. Use TensorFlow for more.")
+        return {
+            "batch_size": None if batch_size is None else positive_int("batch_size", batch_size),
+            "seed": random.getrandbits(32) if shuffle else None,
+            "fixed_shapes": self.uses_xla,
+            "devices": self.devices.count,
+        }
 
     def _recipe(self) -> dict[str, Any]:
         """The default optimizer, loss and metrics."""
@@ -71,15 +88,14 @@ class ZooModel(ka.TokenModel):
 
     def compile(self, optimizer: Any = None, loss: Any = None, *args: Any, **kwargs: Any) -> None:
         """As in Keras. The recipe supplies the `optimizer`, `loss` and `metrics` not given."""
-        recipe = self._recipe()
-        if len(args) < 2 and "metrics" not in kwargs:
-            kwargs["metrics"] = recipe["metrics"]
-        super().compile(optimizer or recipe["optimizer"], loss or recipe["loss"], *args, **kwargs)
-        if not self.optimizer.built:  # A file saved before the first step then loads whole.
-            self.optimizer.build(self.trainable_variables)
-
-    def compile_from_config(self, config: dict[str, Any]) -> None:
-        self.compile(**keras.saving.deserialize_keras_object(config))
+        with self.devices.scope():
+            recipe = self._recipe()
+            if len(args) < 2 and "metrics" not in kwargs:
+                kwargs["metrics"] = recipe["metrics"]
+            optimizer, loss = optimizer or recipe["optimizer"], loss or recipe["loss"]
+            super().compile(optimizer, loss, *args, **kwargs)
+            if not self.optimizer.built:  # A file saved before the first step then loads whole.
+                self.optimizer.build(self.trainable_variables)
 
     def fit(
         self,
@@ -89,46 +105,88 @@ class ZooModel(ka.TokenModel):
         epochs: int | None = None,
         *,
         minutes: float | None = None,
+        steps: int | None = None,
+        checkpoints: Checkpoints | PathLike | None = None,
         **kwargs: Any,
     ) -> Any:
-        """As in Keras, but `x` and `validation_data` may be a corpus, and there is a time budget.
+        """As in Keras, but `x` and `validation_data` may be a corpus, and there is a budget.
 
-        Training ends after `epochs` or `minutes`, whichever comes first; with neither, after one
-        epoch. The recipe's learning rate warms up and then falls to 0 over that budget.
+        Training ends after `epochs`, `steps` or `minutes`, whichever comes first; with none, after
+        one epoch. The recipe's learning rate warms up and then falls to 0 over that budget. With
+        `checkpoints`, a folder or a `Checkpoints`, the same call goes on where one was cut off.
         """
         if not self.compiled:
             raise InputError("Call `compile()` before `fit()`. It needs no arguments.")
-        if self._is_corpus(x, y):
-            if kwargs.get("validation_split"):
-                raise InputError("For a corpus, pass the held-out part as `validation_data`.")
-            x = self._training_batches(x, kwargs.get("shuffle", True), batch_size)
-            kwargs["shuffle"], batch_size = False, None
+        is_corpus, callbacks = self._is_corpus(x, y), list(kwargs.pop("callbacks", None) or [])
+        if checkpoints is not None:
+            fitting.require_resumable(self, is_corpus, kwargs)
         if self._is_corpus(validation := kwargs.get("validation_data")):
-            rows = kwargs.pop("validation_batch_size", None)
-            kwargs["validation_data"] = self.batches(validation, False, rows)
+            layout = self._layout(False, kwargs.pop("validation_batch_size", None))
+            kwargs["validation_data"] = self._batches(validation, layout, False).for_fit()
 
-        callbacks = list(kwargs.pop("callbacks", None) or [])
         optimizer: Any = getattr(self.optimizer, "inner_optimizer", self.optimizer)
-        schedule = optimizer.name == RECIPE and not any(
-            isinstance(callback, (*_RATE_CALLBACKS, ka.TrainingBudget)) for callback in callbacks
+        peak, schedule = (
+            float(keras.ops.convert_to_numpy(optimizer.learning_rate)),
+            optimizer.name == RECIPE,
         )
-        if schedule or minutes is not None:
-            callbacks.insert(0, ka.TrainingBudget(minutes, self.config.warmup_steps, schedule))
+        schedule = schedule and not any(isinstance(each, _RATE_CALLBACKS) for each in callbacks)
+        if schedule or any(given is not None for given in (minutes, steps, checkpoints)):
+            budget = ka.TrainingBudget(minutes, self.config.warmup_steps, schedule, steps)
+            callbacks.insert(0, budget)
+        limits = {"epochs": epochs, "steps": steps, "minutes": minutes}
         if epochs is None:
-            epochs = 1 if minutes is None else _ENDLESS
-        peak = float(optimizer.learning_rate)
+            epochs = 1 if minutes is None and steps is None else _ENDLESS
+        if is_corpus:
+            x, epochs = self._lead(x, batch_size, epochs, limits, checkpoints, callbacks, kwargs)
+            batch_size = None
         try:
             return super().fit(x, y, batch_size, epochs, callbacks=callbacks, **kwargs)
         finally:
             if schedule:  # Also after Ctrl-C, or the next `fit` would start from a lower peak.
                 optimizer.learning_rate = peak
 
+    def _lead(
+        self,
+        corpus: Any,
+        batch_size: int | None,
+        epochs: int,
+        limits: dict[str, Any],
+        checkpoints: Checkpoints | PathLike | None,
+        callbacks: list[Any],
+        arguments: dict[str, Any],
+    ) -> tuple[Any, int]:
+        """Returns the batches and epochs for Keras, and adds to its `callbacks` and `arguments`."""
+        if arguments.get("validation_split"):
+            raise InputError("For a corpus, pass the held-out part as `validation_data`.")
+        shuffle, arguments["shuffle"] = arguments.get("shuffle", True), False
+        layout = self._layout(shuffle, batch_size)
+        if shuffle:
+            layout["seed"] = int(self.devices.total(layout["seed"] * self.devices.is_chief))
+        batches = self._batches(corpus, layout, training=True)
+        if arguments.get("steps_per_epoch"):  # Keras's epochs are then not those of the data.
+            return batches.for_fit(), epochs
+        if limits["steps"] is not None:
+            needed = -(-limits["steps"] // len(batches))
+            epochs = min(epochs, arguments.get("initial_epoch", 0) + needed)
+        callbacks.insert(0, cursor := fitting.Cursor(batches))
+        if checkpoints is not None:
+            store = (
+                checkpoints if isinstance(checkpoints, Checkpoints) else Checkpoints(checkpoints)
+            )
+            budgets = [each for each in callbacks if isinstance(each, ka.TrainingBudget)]
+            callbacks.append(saver := fitting.Saver(store, batches, budgets))
+            settings = {**limits, "shuffle": shuffle, "batch_size given": batch_size}
+            step, is_finished = saver.restore(self, corpus, settings)
+            epoch, cursor.done_before = divmod(step, len(batches))
+            arguments["initial_epoch"] = epochs if is_finished else epoch
+        return batches.for_fit(), epochs
+
     def evaluate(
         self, x: Any = None, y: Any = None, batch_size: int | None = None, **kwargs: Any
     ) -> Any:
         """As in Keras, but `x` may be a corpus. For the task's own metric, see `score`."""
         if self._is_corpus(x, y):
-            x, batch_size = self.batches(x, False, batch_size), None
+            x, batch_size = self._batches(x, self._layout(False, batch_size), False).for_fit(), None
         return super().evaluate(x, y, batch_size, **kwargs)
 
     def _is_corpus(self, x: Any, y: Any = None) -> bool:
@@ -149,6 +207,42 @@ class ZooModel(ka.TokenModel):
             return
         with replacing(filepath) as partial:
             super().save(partial, **kwargs)
+
+    def export(
+        self, filepath: Any, format: str = "tf_saved_model", *args: Any, **kwargs: Any
+    ) -> Any:
+        """Writes the model for serving, checks what was written, and only then puts it in place.
+
+        Args:
+            filepath: A new folder for "savedmodel"; else a file that ends in .onnx or .tflite.
+            format: "savedmodel" goes from text or encoded images to the answer. "onnx" and
+                "litert" go from an encoder's or a ViT's input to its logits. Any other format,
+                and any call with an `input_signature`, is Keras's own export.
+            **kwargs: For a translator, `prefix`, `beam_size`, `length_penalty` and `max_length`,
+                as in `translate`.
+
+        Returns:
+            The largest difference between the export's numbers and the model's, in the check.
+        """
+        if format not in ("savedmodel", "onnx", "litert") or args or "input_signature" in kwargs:
+            return super().export(filepath, format, *args, **kwargs)
+        if keras.backend.backend() != "tensorflow":
+            raise InputError(
+                "Export goes through TensorFlow. Save the model, and run `keras-attn export` on it."
+            )
+        from zoo.export.writing import write
+
+        kwargs.pop("verbose", None)  # It prints nothing either way.
+        return write(self._in_dtype("float32"), Path(filepath), format, kwargs)
+
+    def _in_dtype(self, dtype: Any) -> Self:
+        """This model if it computes in `dtype`, and else an uncompiled copy that does."""
+        if (name := keras.dtype_policies.get(dtype).name) == self.dtype_policy.name:
+            return self
+        copy = self.from_config({**self.get_config(), "dtype": name})
+        copy._tokenizer = self._tokenizer
+        copy.set_weights(self.get_weights())
+        return copy
 
     def get_config(self) -> dict[str, Any]:
         base = {"name": self.name, "trainable": self.trainable, "dtype": self.dtype_policy.name}

@@ -1,6 +1,7 @@
 """Gradients that are written out or recomputed."""
 
 import functools
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -130,3 +131,22 @@ def dense(gradient: Tensor) -> Tensor:
     import tensorflow as tf
 
     return tf.convert_to_tensor(gradient)
+
+
+def dense_step(model: keras.Model, batch: Any) -> dict[str, Tensor]:
+    """TensorFlow's `train_step`, with the gradient of an embedding table added up first.
+
+    Keras would clip and square it use by use, unlike on the other backends or on several devices.
+    """
+    import tensorflow as tf
+
+    x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(batch)
+    with tf.GradientTape() as tape:
+        outputs = model(x, training=True)
+        loss = model.optimizer.scale_loss(model.compute_loss(x, y, outputs, sample_weight))
+    if weights := model.trainable_weights:
+        found = tape.gradient(loss, weights)
+        model.optimizer.apply([each if each is None else dense(each) for each in found], weights)
+    else:
+        warnings.warn("The model has no trainable weights.", stacklevel=1)
+    return dict(model.compute_metrics(x, y, outputs, sample_weight))

@@ -44,7 +44,7 @@ class Generator:
         hide_padding: Padding tokens in a prompt or the output are not seen, as in a full pass with
             the embedding's mask. False suits a model that was trained without that mask.
 
-    The three methods take `prompts` and, with an encoder, `sources`: lists of ids, or arrays
+    The three searches take `prompts` and, with an encoder, `sources`: lists of ids, or arrays
     padded on the right. A prompt has at least a start token. `max_length` counts new tokens, and
     is one number or one for each row. A row's result is what it would be alone, but
     that its random draws depend on its place in the batch.
@@ -99,6 +99,25 @@ class Generator:
         beam_size, n_best = beam.check_beams(beam_size, n_best)
         settings: dict[str, Any] = {"method": "beam", "size": beam_size, "n_best": n_best}
         return self._generate(prompts, sources, max_length, [length_penalty], **settings)
+
+    def beam_search_in_graph(
+        self,
+        start_ids: Tensor,
+        sources: Tensor | None = None,
+        *,
+        limits: Tensor,
+        beam_size: int = 4,
+        length_penalty: float = 1.0,
+        n_best: int = 1,
+    ) -> search.SearchResult:
+        """`beam_search` on tensors, as a part of your own TensorFlow graph, such as a SavedModel's.
+
+        `start_ids` and `limits`, each row's `max_length`, are (batch,). `sources` are padded.
+        """
+        prompts = ops.convert_to_tensor(start_ids)[:, None]
+        start = self._start(prompts, ops.ones_like(prompts, "bool"), sources, None, prefill=False)
+        task = Task(*start, prompts[:, 0], ops.max(limits), self._end_id, limits, True)
+        return beam.follow_beams(task, float(length_penalty), *beam.check_beams(beam_size, n_best))
 
     def sample(
         self,

@@ -1,25 +1,33 @@
-"""A model whose logged loss is a mean over tokens."""
+"""The model whose loss is a mean over tokens, on any number of devices."""
 
 from typing import Any
 
 import keras
 from keras import ops
 
-from keras_attn.backend.compiling import replica_count, trace_once
+from keras_attn.backend.compiling import replica_count
+from keras_attn.backend.shares import CURRENT
 from keras_attn.checks import Tensor
+from keras_attn.training.distributed import DistributedModel
 from keras_attn.training.losses import TokenCrossentropy, token_weights
 
 
 @keras.saving.register_keras_serializable(package="keras_attn")
-class TokenModel(keras.Model):
-    """Logs the loss as a mean over all real tokens, whatever the batches.
+class TokenModel(DistributedModel):
+    """Trains and logs the same, whatever the batches and however many devices share them.
 
     Keras weights each batch's loss by its rows, so the loss that `evaluate` reports for padded
     sequences changes with the batch size. With one `TokenCrossentropy` loss, this model weights by
-    tokens. Wrap a model in it, or subclass it in place of `keras.Model`.
+    tokens. Made in the scope of a `tf.distribute` strategy or a `keras.distribution`, it takes the
+    steps that one device would take, with any loss. Wrap a model in it, or subclass it in place of
+    `keras.Model`.
 
     Args:
-        network: A model that returns (batch, length, vocab) logits. Leave it out in a subclass.
+        network: Any model; for a token loss, one that returns (batch, length, vocab) logits. Leave
+            it out in a subclass.
+
+    Attributes:
+        devices: The `Devices` in whose scope it was made.
 
     >>> model = ka.TokenModel(keras.Sequential([ka.TokenEmbedding(9, 4), keras.layers.Dense(9)]))
     >>> model.compile(loss=ka.TokenCrossentropy())
@@ -28,9 +36,6 @@ class TokenModel(keras.Model):
     >>> abs(one - two) < 1e-5
     True
     """
-
-    train_function: Any
-    test_function: Any
 
     def __init__(self, network: keras.Model | None = None, **kwargs: Any) -> None:
         if network is not None:
@@ -70,22 +75,12 @@ class TokenModel(keras.Model):
         if len(losses) == len(parts[1]) == 1 and isinstance(losses[0], TokenCrossentropy):
             labels, logits, weights = (part[0] for part in parts)
             weight = ops.sum(token_weights(labels, logits, losses[0].pad_id, weights)[1])
+            if (share := CURRENT.get()) is not None:  # There, a loss is weighted by its rows.
+                weight = share.total(weight) * share.fraction
         else:
             weight = ops.shape(keras.tree.flatten(y_pred)[0])[0]
         self._token_loss.update_state(ops.stop_gradient(loss) * replica_count(), weight)
         return loss
-
-    def make_train_function(self, force: bool = False) -> None:
-        if self.train_function is None or force:
-            if self.built and not self.optimizer.built:  # Or the step is traced twice.
-                self.optimizer.build(self.trainable_variables)
-            super().make_train_function(force)
-            self.train_function = trace_once(self, self.train_function)
-
-    def make_test_function(self, force: bool = False) -> None:
-        if self.test_function is None or force:
-            super().make_test_function(force)
-            self.test_function = trace_once(self, self.test_function)
 
     def get_config(self) -> dict[str, Any]:
         if self.network is None:

@@ -7,7 +7,8 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_attn.checks import Tensor, positive_int
+from keras_attn.checks import Tensor, optional_positive_int, positive_int
+from keras_attn.training.distributed import DistributedModel
 
 
 @keras.saving.register_keras_serializable(package="keras_attn")
@@ -37,16 +38,19 @@ class WarmupSchedule(keras.optimizers.schedules.LearningRateSchedule):
 class TrainingBudget(keras.callbacks.Callback):
     """Fits the learning rate to the length of a `fit`: a warm-up, then a straight fall to 0.
 
-    The budget is the epochs of `fit` or `minutes`, whichever ends first. The peak is the
+    The budget is the epochs of `fit`, `steps` or `minutes`, whichever ends first. The peak is the
     optimizer's own rate, which is restored afterwards.
 
     Args:
-        minutes: Stop after this much wall-clock time, validation included.
+        minutes: Stop after this much wall-clock time, validation included. Several workers all go
+            by the chief's clock.
         warmup_steps: The length of the warm-up. It never takes more than a quarter of the budget.
         schedule: If False, only keep the time, and leave the rate alone.
+        steps: Stop after this many batches.
 
     Attributes:
         progress: The share of the budget that is spent, from 0 to 1.
+        step, seconds: What is spent.
 
     >>> model = keras.Sequential([keras.layers.Dense(1)])
     >>> model.compile(keras.optimizers.Adam(1e-2), "mse")
@@ -57,26 +61,35 @@ class TrainingBudget(keras.callbacks.Callback):
     """
 
     def __init__(
-        self, minutes: float | None = None, warmup_steps: int = 300, schedule: bool = True
+        self,
+        minutes: float | None = None,
+        warmup_steps: int = 300,
+        schedule: bool = True,
+        steps: int | None = None,
     ) -> None:
         super().__init__()
         if minutes is not None and not 0 < minutes < math.inf:
             raise ValueError(f"`minutes` must be above 0, not {minutes}.")
-        self.minutes = minutes
+        self.minutes, self.steps = minutes, optional_positive_int("steps", steps)
         self.warmup_steps = positive_int("warmup_steps", warmup_steps)
         self.schedule = schedule
         self.progress = 0.0
+        self.resume(0, 0.0)
+
+    def resume(self, step: int, seconds: float) -> None:
+        """Lets the next `fit` start with this much spent, and its first epoch that far along."""
+        self.step, self.seconds = self._spent = step, seconds
 
     def on_train_begin(self, logs: Any = None) -> None:
-        self._start, self._step, self.progress = time.monotonic(), 0, 0.0
-        self._total_steps: float | None = None
-        if self.params.get("steps") is None and self.minutes is None:
+        (self.step, self.seconds), self._spent = self._spent, (0, 0.0)
+        self._start, self._total_steps = time.monotonic() - self.seconds, 0.0
+        if self.params.get("steps") is None and self.minutes is None and self.steps is None:
             raise ValueError(
                 "`TrainingBudget` cannot tell how long an epoch is. Pass `steps_per_epoch` to "
-                "`fit`, or give the budget in `minutes`."
+                "`fit`, or give the budget in `minutes` or `steps`."
             )
         if self.schedule:
-            self._peak = float(self._optimizer.learning_rate)
+            self._peak = float(keras.ops.convert_to_numpy(self._optimizer.learning_rate))
             try:
                 self._optimizer.learning_rate = self._peak
             except TypeError:
@@ -86,22 +99,32 @@ class TrainingBudget(keras.callbacks.Callback):
                 ) from None
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        self._steps_before_epoch = self._step
-        if self._total_steps is None:
-            self._total_steps = (self.params["epochs"] - epoch) * (self.params["steps"] or math.inf)
+        self._steps_before_epoch = self.step
+        if not self._total_steps:
+            each = self.params["steps"] or math.inf
+            by_epochs = self.step - self.step % each + (self.params["epochs"] - epoch) * each
+            self._total_steps = min(by_epochs, self.steps or math.inf)
+            self._measure()
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         if self.schedule:
-            step_share = 1 / (self._total_steps or math.inf)
-            ramp = max((self._step + 1) / self.warmup_steps, 4 * (self.progress + step_share))
+            done = self.progress + 1 / self._total_steps
+            ramp = max((self.step + 1) / self.warmup_steps, 4 * done)
             self._optimizer.learning_rate = self._peak * min(ramp, 1.0) * (1 - self.progress)
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        self._step = self._steps_before_epoch + batch + 1
-        by_time = (time.monotonic() - self._start) / 60 / (self.minutes or math.inf)
-        self.progress = min(1.0, max(self._step / (self._total_steps or math.inf), by_time))
-        if by_time >= 1:
+        self.step = self._steps_before_epoch + batch + 1
+        self.seconds = time.monotonic() - self._start
+        if self.minutes is not None and isinstance(self.model, DistributedModel):
+            devices = self.model.devices
+            self.seconds = float(devices.total(self.seconds * devices.is_chief))
+        self._measure()
+        if self.seconds >= 60 * (self.minutes or math.inf) or self.step >= (self.steps or math.inf):
             self.model.stop_training = True
+
+    def _measure(self) -> None:
+        by_time = self.seconds / 60 / (self.minutes or math.inf)
+        self.progress = min(1.0, max(self.step / self._total_steps, by_time))
 
     def on_train_end(self, logs: Any = None) -> None:
         if self.schedule:

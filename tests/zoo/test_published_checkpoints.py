@@ -1,7 +1,5 @@
 """Real checkpoints from the hub. They download about 2 GB, so they run only when asked for."""
 
-import os
-
 import pytest
 from PIL import Image
 
@@ -9,10 +7,7 @@ import zoo
 from tests.checkpoints import TEXTS, assert_agrees, torch, transformers
 from tests.helpers import run_python
 
-pytestmark = [
-    pytest.mark.one_backend,
-    pytest.mark.skipif(not os.environ.get("KERAS_ATTN_HUB"), reason="set KERAS_ATTN_HUB=1"),
-]
+pytestmark = [pytest.mark.one_backend, pytest.mark.hub]
 MINI = "sentence-transformers/all-MiniLM-L6-v2"
 
 

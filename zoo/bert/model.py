@@ -10,7 +10,6 @@ from keras import ops
 import keras_attn as ka
 from zoo.bert import answering, export, network, pretraining, recipe, rows, sequences, tagging
 from zoo.bert.config import BertConfig
-from zoo.data.batching import layout
 from zoo.data.documents import Documents
 from zoo.data.subwords import Subwords
 from zoo.errors import InputError, positive_int, report
@@ -148,8 +147,10 @@ class Bert(ZooModel):
         return self._logits(ids, mask, segments, at_mask[:, None])["word"][:, 0]
 
     def _pooled(self, ids: Any, mask: Any, segments: Any) -> Any:
-        hidden = ops.cast(self.backbone(ids, mask, segments), "float32")
-        real, pooling = mask[:, :, None], self.config.pooling
+        return self._pool(self.backbone(ids, mask, segments), mask)
+
+    def _pool(self, hidden: Any, mask: Any) -> Any:
+        hidden, real, pooling = ops.cast(hidden, "float32"), mask[:, :, None], self.config.pooling
         if pooling == "cls":
             vectors = hidden[:, 0]
         elif pooling == "max":
@@ -252,10 +253,12 @@ class Bert(ZooModel):
 
     def batches(self, corpus: Any, shuffle: bool = True, batch_size: int | None = None) -> Any:
         """`corpus` as sorted (inputs, targets) batches: on TensorFlow, a `tf.data.Dataset`."""
+        return self._batches(corpus, self._layout(shuffle, batch_size), training=False).for_fit()
+
+    def _batches(self, corpus: Any, layout: dict[str, Any], training: bool) -> Any:
         if self.config.task == "embed":
             raise InputError("This model has no head to train. Give `task` to `zoo.load`.")
-        training = recipe.training_for(self.config, corpus)
-        return training.batches(self, corpus, layout(self, shuffle, batch_size))
+        return recipe.training_for(self.config, corpus).batches(self, corpus, layout)
 
     def save_pretrained(self, folder: PathLike) -> None:
         """Writes a checkpoint folder that `transformers`, and `zoo.load`, read."""

@@ -141,13 +141,14 @@ def _mask(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Chooses 15% of each row, and changes `ids`: 80% to the mask, 10% to a random token."""
     slots = math.ceil(_MASKED_SHARE * ids.shape[1])
+    places, kinds, others = chance.spawn(3)  # Rows of padding then change no other row's draws.
     eligible = np.isin(ids, ordinary)
-    positions = np.argsort(np.where(eligible, chance.random(ids.shape), 2), axis=1)[:, :slots]
+    positions = np.argsort(np.where(eligible, places.random(ids.shape), 2), axis=1)[:, :slots]
     counts = eligible.sum(axis=1, keepdims=True)
     used = np.arange(slots) < np.minimum(counts, np.maximum(1, np.round(_MASKED_SHARE * counts)))
-    words, draw = np.take_along_axis(ids, positions, axis=1), chance.random(positions.shape)
+    words, draw = np.take_along_axis(ids, positions, axis=1), kinds.random(positions.shape)
     shown = np.select(
-        [draw < 0.8, draw < 0.9], [mask_id, chance.choice(ordinary, draw.shape)], words
+        [draw < 0.8, draw < 0.9], [mask_id, others.choice(ordinary, draw.shape)], words
     )
     np.put_along_axis(ids, positions, np.where(used, shown, words), axis=1)
     return positions.astype("int32"), np.where(used, words, EMPTY).astype("int32")

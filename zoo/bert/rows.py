@@ -82,7 +82,7 @@ def training_batches(
         batch_tokens=config.batch_tokens // rows_each,
         max_width=config.max_length,
         **layout,
-    ).for_fit()
+    )
 
 
 def _shortened(parts: list[list[int]], room: int) -> list[list[int]]:

@@ -3,15 +3,12 @@
 import array
 import copy
 import itertools
-import random
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import keras
 import numpy as np
-
-from zoo.errors import positive_int
 
 EMPTY = -1  # What pads a batch, until a model puts its own value there.
 
@@ -75,15 +72,32 @@ class Batches(keras.utils.PyDataset):
 
     def __init__(self, seed: int | None) -> None:
         super().__init__()
-        self._seed, self._epoch = seed, -1
+        self.seed, self._epoch, self._skipped, self._is_led = seed, -1, 0, False
         self.on_epoch_end()
 
     def __getitem__(self, index: int) -> Any:
-        return self._finish(*self._batch(range(len(self))[index]))
+        return self._finish(*self._batch(range(self._skipped, len(self))[index]))
+
+    @property
+    def num_batches(self) -> int:
+        return len(self) - self._skipped
 
     def on_epoch_end(self) -> None:
-        self._epoch += 1
-        self._arrange(None if self._seed is None else np.random.default_rng(self._key()))
+        if not self._is_led:
+            self._start(self._epoch + 1)
+
+    def go_to(self, epoch: int, batch: int) -> None:
+        """What is read next starts there. From now on, only this call changes the epoch."""
+        self._is_led, self._skipped = True, batch
+        self._start(epoch)
+
+    def _start(self, epoch: int) -> None:
+        self._epoch = epoch
+        self._arrange(None if self.seed is None else np.random.default_rng(self._key()))
+
+    def _chance(self, index: int) -> np.random.Generator:
+        """Fresh for each batch and epoch, and the same after a restart."""
+        return np.random.default_rng([*self._key(), index, 1])
 
     def for_fit(self) -> Any:
         """A `tf.data.Dataset` on TensorFlow. The other backends need no TensorFlow installed."""
@@ -94,7 +108,7 @@ class Batches(keras.utils.PyDataset):
         def next_epoch() -> Iterator[Any]:
             # A copy, since an iterator that Keras has abandoned may still be reading ahead.
             self.on_epoch_end()
-            return map(copy.copy(self)._batch, range(len(self)))
+            return map(copy.copy(self)._batch, range(self._skipped, len(self)))
 
         specs = tf.nest.map_structure(
             lambda x: tf.TensorSpec(self._shape(x), x.dtype), self._batch(0)
@@ -104,7 +118,7 @@ class Batches(keras.utils.PyDataset):
         return dataset.apply(tf.data.experimental.assert_cardinality(len(self))).prefetch(4)
 
     def _key(self) -> list[int]:
-        return [] if self._seed is None else [self._seed, self._epoch]
+        return [] if self.seed is None else [self.seed, self._epoch]
 
     def _arrange(self, chance: np.random.Generator | None) -> None:
         raise NotImplementedError
@@ -133,6 +147,7 @@ class TokenBatches(Batches):
             and epoch, and from one array for each field, padded with `EMPTY`.
         batch_size: The most rows in a batch.
         fixed_shapes: Round up to a few shapes, for XLA, with rows of padding where needed.
+        devices: A fixed shape's rows are a multiple of this.
         max_width: Rounding goes no higher.
     """
 
@@ -145,11 +160,12 @@ class TokenBatches(Batches):
         batch_size: int | None,
         seed: int | None,
         fixed_shapes: bool,
+        devices: int = 1,
         max_width: int | None = None,
     ) -> None:
         self._store, self._assemble = store, assemble
         self._batch_tokens, self._fixed_shapes = batch_tokens, fixed_shapes
-        self._batch_size = batch_size or batch_tokens
+        self._batch_size, self._devices = batch_size or batch_tokens, devices
         longest = store.lengths.max(axis=1)
         self._widths = np.clip(_bucket(longest), 1, max_width) if fixed_shapes else longest
         self._bounds = self._cut(np.sort(self._widths))
@@ -164,9 +180,9 @@ class TokenBatches(Batches):
         rows, widths = len(examples), self._store.lengths[examples].max(axis=0)
         if self._fixed_shapes:
             widths[:] = self._widths[examples[0]]
-            rows = self._rows(widths[0])
+            rows = round_up(self._rows(widths[0]), self._devices)
         fields = [self._store.padded(examples, i, (rows, size)) for i, size in enumerate(widths)]
-        return self._assemble(np.random.default_rng([*self._key(), index, 1]), *fields)
+        return self._assemble(self._chance(index), *fields)
 
     def _arrange(self, chance: np.random.Generator | None) -> None:
         count, batches = len(self._store), len(self)
@@ -190,14 +206,8 @@ class TokenBatches(Batches):
         return bounds
 
 
-def layout(model: keras.Model, shuffle: bool, batch_size: int | None) -> dict[str, Any]:
-    """The arguments of `Batches` that follow from those of `fit`."""
-    compiles_each_shape = keras.backend.backend() == "jax" or (model.compiled and model.jit_compile)
-    return {
-        "batch_size": None if batch_size is None else positive_int("batch_size", batch_size),
-        "seed": random.getrandbits(32) if shuffle else None,
-        "fixed_shapes": bool(compiles_each_shape),
-    }
+def round_up(number: int, multiple: int) -> int:
+    return -(-number // multiple) * multiple
 
 
 def _bucket(lengths: np.ndarray) -> np.ndarray:

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 
 import sentencepiece
 
-_LANGUAGE_CODE = re.compile(r">>.*?<<")
-_SPECIAL = re.compile(r"</s>|<unk>|<pad>")
+LANGUAGE_CODE = re.compile(r">>.*?<<")
+_SPECIAL = ("</s>", "<unk>", "<pad>")
 
 
 class MarianPieces:
@@ -21,16 +21,16 @@ class MarianPieces:
             sentencepiece.SentencePieceProcessor(model_proto=files[name]) for name in self.FILES[:2]
         )
         added = json.loads(files.get("added_tokens.json", "{}"))
-        self._ids: dict[str, int] = {**json.loads(files["vocab.json"]), **added}
-        whole = [*map(re.escape, sorted(added, key=len, reverse=True)), _SPECIAL.pattern]
-        self._whole = re.compile(f"({'|'.join(whole)})")
-        self._pieces = {i: piece for piece, i in self._ids.items() if not _SPECIAL.fullmatch(piece)}
+        self.ids: dict[str, int] = {**json.loads(files["vocab.json"]), **added}
+        self.whole_tokens = [*sorted(added, key=len, reverse=True), *_SPECIAL]
+        self._whole = re.compile(f"({'|'.join(map(re.escape, self.whole_tokens))})")
+        self.readable = {index: piece for piece, index in self.ids.items() if piece not in _SPECIAL}
 
     def files(self) -> dict[str, bytes]:
         return self._files
 
     def __len__(self) -> int:
-        return max(self._ids.values()) + 1
+        return max(self.ids.values()) + 1
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """The ids of each source text, with the end token."""
@@ -40,17 +40,17 @@ class MarianPieces:
         return [self._encode(text, self._target) for text in texts]
 
     def pieces(self, ids: Sequence[int]) -> list[str]:
-        names = {index: piece for piece, index in self._ids.items()}
+        names = {index: piece for piece, index in self.ids.items()}
         return [names[index] for index in ids]
 
     def decode(self, ids: Sequence[int]) -> str:
-        text = self._target.decode_pieces([self._pieces[i] for i in ids if i in self._pieces])
+        text = self._target.decode_pieces([self.readable[i] for i in ids if i in self.readable])
         return str(text).replace("▁", " ").strip()
 
     def _encode(self, text: str, model: sentencepiece.SentencePieceProcessor) -> list[int]:
         pieces = []
         for part in self._whole.split(text):
-            if whole := self._whole.fullmatch(part) or _LANGUAGE_CODE.match(part):
+            if whole := self._whole.fullmatch(part) or LANGUAGE_CODE.match(part):
                 pieces.append(whole.group())
             pieces += model.encode(part[whole.end() if whole else 0 :], out_type=str)
-        return [self._ids.get(piece, self._ids["<unk>"]) for piece in (*pieces, "</s>")]
+        return [self.ids.get(piece, self.ids["<unk>"]) for piece in (*pieces, "</s>")]

@@ -22,7 +22,7 @@ BERT_TOKENS = {
     "sep_token": "[SEP]",
     "mask_token": "[MASK]",
 }
-_LOOSE_PUNCTUATION = re.compile(r" ([.?!,]|n't|'m|'s|'ve|'re)")
+LOOSE_PUNCTUATION = re.compile(r" ([.?!,]|n't|'m|'s|'ve|'re)")
 
 
 class Tokens(NamedTuple):
@@ -58,20 +58,30 @@ class Subwords:
         self.mask_id: int | None = tokenizer.token_to_id(self.mask_token or "")
         added = tokenizer.get_added_tokens_decoder()
         self.special_ids = [index for index, token in added.items() if token.special]
-        self._layouts = {count: self._layout(count) for count in (1, 2)}
+        self._layouts = {count: self.layout(count) for count in (1, 2)}
 
     @classmethod
     def learn(cls, texts: Iterable[str], vocab_size: int, lowercase: bool) -> "Subwords":
-        """Learns up to `vocab_size` WordPiece pieces."""
+        """Learns up to `vocab_size` WordPiece pieces, the same each time. Reads `texts` twice."""
         settings = {**BERT_TOKENS, "do_lower_case": lowercase, "tokenizer_class": "BertTokenizer"}
         special = list(BERT_TOKENS.values())
-        tokenizer = Tokenizer(models.WordPiece(unk_token=BERT_TOKENS["unk_token"]))
-        tokenizer.add_special_tokens(special)
-        trainer = trainers.WordPieceTrainer(
-            vocab_size=vocab_size, special_tokens=special, show_progress=False
-        )
-        wordpiece(tokenizer, settings).train_from_iterator(texts, trainer)
-        return cls(tokenizer, settings)
+
+        def with_pieces(vocabulary: dict[str, int]) -> Tokenizer:
+            tokenizer = Tokenizer(models.WordPiece(vocabulary, unk_token=BERT_TOKENS["unk_token"]))
+            tokenizer.add_special_tokens(special)
+            return wordpiece(tokenizer, settings)
+
+        def trained(size: int, first: list[str]) -> dict[str, int]:
+            tokenizer = with_pieces({token: index for index, token in enumerate(special)})
+            trainer = trainers.WordPieceTrainer(
+                vocab_size=size, special_tokens=first, show_progress=False
+            )
+            tokenizer.train_from_iterator(texts, trainer)
+            return dict(tokenizer.get_vocab())
+
+        # The trainer numbers the letters in an order of chance, and breaks ties by those numbers.
+        letters = sorted(trained(0, special).keys() - set(special))
+        return cls(with_pieces(trained(vocab_size, special + letters)), settings)
 
     @classmethod
     def from_files(cls, files: Mapping[str, bytes]) -> "Subwords":
@@ -96,7 +106,7 @@ class Subwords:
     def decode(self, ids: Sequence[int]) -> str:
         text = str(self._tokenizer.decode(list(ids)))
         if self.settings.get("clean_up_tokenization_spaces"):
-            return _LOOSE_PUNCTUATION.sub(r"\1", text.replace(" ' ", "'"))
+            return LOOSE_PUNCTUATION.sub(r"\1", text.replace(" ' ", "'"))
         return text
 
     def pieces(self, ids: Sequence[int]) -> list[str]:
@@ -128,7 +138,7 @@ class Subwords:
     def frame_size(self, texts: int) -> int:
         return len(self._layouts[texts]) - texts
 
-    def _layout(self, count: int) -> list[tuple[int | None, int, int]]:
+    def layout(self, count: int) -> list[tuple[int | None, int, int]]:
         """Each special token, and one entry for each text, as an example shows them."""
         example = self._tokenizer.encode("a", "a" if count == 2 else None)
         layout: list[tuple[int | None, int, int]] = []

@@ -8,7 +8,6 @@ import keras
 import numpy as np
 
 import keras_attn as ka
-from zoo.data.batching import layout
 from zoo.data.marian import MarianPieces
 from zoo.data.parallel import ParallelText
 from zoo.data.sentencepiece import SentencePieces
@@ -200,12 +199,11 @@ class Translator(ZooModel):
         Pairs over the length limit or with a blank side are left out, with a `DataWarning`.
         A batch holds up to `config.batch_tokens` tokens, in at most `batch_size` rows.
         """
-        arrangement = layout(self, shuffle, batch_size)
-        return recipe.batches(corpus, self.tokenizer, self.config, 0.0, **arrangement)
+        return self._batches(corpus, self._layout(shuffle, batch_size), training=False).for_fit()
 
-    def _training_batches(self, corpus: ParallelText, shuffle: bool, batch_size: int | None) -> Any:
-        config, arrangement = self.config, layout(self, shuffle, batch_size)
-        return recipe.batches(corpus, self.tokenizer, config, config.word_dropout, **arrangement)
+    def _batches(self, corpus: ParallelText, layout: dict[str, Any], training: bool) -> Any:
+        hidden = self.config.word_dropout if training else 0.0
+        return recipe.batches(corpus, self.tokenizer, self.config, hidden, **layout)
 
     def _recipe(self) -> dict[str, Any]:
         return recipe.compile_arguments(self.config)

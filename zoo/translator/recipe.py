@@ -46,7 +46,7 @@ def batches(
     config: TranslatorConfig,
     word_dropout: float,
     **layout: Any,
-) -> Any:
+) -> TokenBatches:
     too_long = f"over the length limit of {config.max_length} tokens"
     skipped: Counter[str] = Counter()
 
@@ -66,7 +66,7 @@ def batches(
         reasons = " and ".join(f"{count:,} {reason}" for reason, count in skipped.items())
         report(f"Of the {len(corpus):,} pairs of {corpus.name}, left out {reasons}.")
     assemble = functools.partial(_teacher_forcing, config, word_dropout)
-    return TokenBatches(store, assemble, batch_tokens=config.batch_tokens, **layout).for_fit()
+    return TokenBatches(store, assemble, batch_tokens=config.batch_tokens, **layout)
 
 
 def _teacher_forcing(
@@ -79,8 +79,9 @@ def _teacher_forcing(
     """The decoder reads the labels one step late, after a start token."""
     shifted = np.pad(target[:, :-1], ((0, 0), (1, 0)), constant_values=config.start_id)
     for read in (source, shifted) if word_dropout else ():
-        is_word = (read != EMPTY) & (read != config.end_id)
-        read[is_word & (chance.random(read.shape) < word_dropout)] = config.start_id
+        is_word = (read != EMPTY) & (read != config.end_id) & (target[:, :1] != EMPTY)
+        is_hidden = chance.random(is_word.sum()) < word_dropout
+        read[is_word] = np.where(is_hidden, config.start_id, read[is_word])
     source, shifted, labels = (
         np.where(x == EMPTY, config.pad_id, x) for x in (source, shifted, target)
     )

@@ -10,7 +10,7 @@ from keras import ops
 import keras_attn as ka
 from zoo import metrics
 from zoo.activations import activation
-from zoo.data.batching import chunks, layout
+from zoo.data.batching import chunks
 from zoo.data.images import as_images
 from zoo.data.labelled_images import LabelledImages
 from zoo.errors import InputError, positive_int, report
@@ -178,8 +178,8 @@ class ViT(ZooModel):
         gets pixels from 0 to 255. `fit` on a corpus uses the config's `shift` and `flip`.
         """
         self._require_labelled(corpus)
-        arguments = layout(self, shuffle, batch_size)
-        return recipe.ImageBatches(self.config, corpus, augment, **arguments).for_fit()
+        layout = self._layout(shuffle, batch_size)
+        return recipe.ImageBatches(self.config, corpus, False, augment, **layout).for_fit()
 
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
         """As in Keras, on prepared pixels."""
@@ -225,8 +225,9 @@ class ViT(ZooModel):
             if some.dtype.kind in "iub" or some.max(initial=0) > 8 * max(1, white):
                 raise InputError(_UNPREPARED)
 
-    def _training_batches(self, corpus: Any, shuffle: bool, batch_size: int | None) -> Any:
-        return self.batches(corpus, shuffle, batch_size, recipe.augmentation(self.config))
+    def _batches(self, corpus: Any, layout: dict[str, Any], training: bool) -> Any:
+        self._require_labelled(corpus)
+        return recipe.ImageBatches(self.config, corpus, training, None, **layout)
 
     def _recipe(self) -> dict[str, Any]:
         return recipe.compile_arguments(self.config)

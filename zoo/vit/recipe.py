@@ -8,7 +8,7 @@ import numpy as np
 
 import keras_attn as ka
 from zoo.config import recipe_optimizer
-from zoo.data.batching import EMPTY, Batches
+from zoo.data.batching import EMPTY, Batches, round_up
 from zoo.data.labelled_images import LabelledImages
 from zoo.errors import InputError
 from zoo.labels import label_indices
@@ -37,15 +37,18 @@ def compile_arguments(config: ViTConfig) -> dict[str, Any]:
     }
 
 
-def augmentation(config: ViTConfig) -> Callable[[Any], Any] | None:
-    layers = []
-    if config.shift:
-        # Whole pixels, so that training sees images as sharp as those that come later.
-        shift = {"interpolation": "nearest", "fill_mode": "nearest", "dtype": "float32"}
-        layers.append(keras.layers.RandomTranslation(config.shift, config.shift, **shift))
-    if config.flip:
-        layers.append(keras.layers.RandomFlip("horizontal", dtype="float32"))
-    return keras.layers.Pipeline(layers) if layers else None
+def moved(config: ViTConfig, chance: np.random.Generator, pixels: np.ndarray) -> np.ndarray:
+    """Shifts and mirrors. Whole pixels keep the images as sharp as those that come later."""
+    sides, result = np.array(pixels.shape[1:3]), np.empty_like(pixels)
+    for index, image in enumerate(pixels):
+        shifts = np.rint(chance.uniform(-config.shift, config.shift, 2) * sides).astype(int)
+        rows, columns = (
+            (np.arange(side) + shift).clip(0, side - 1)
+            for side, shift in zip(sides, shifts, strict=True)
+        )
+        is_mirrored = config.flip and chance.random() < 0.5
+        result[index] = image[rows][:, columns[::-1] if is_mirrored else columns]
+    return result
 
 
 class ImageBatches(Batches):
@@ -55,15 +58,18 @@ class ImageBatches(Batches):
         self,
         config: ViTConfig,
         data: LabelledImages,
+        moves: bool,
         augment: Callable[..., Any] | None,
         *,
         batch_size: int | None,
         seed: int | None,
         fixed_shapes: bool,
+        devices: int,
     ) -> None:
         _refuse_mixing(augment)
         self._config, self._data, self._augment = config, data, augment
-        self._size, self._fixed_shapes = batch_size or config.batch_size, fixed_shapes
+        self._size, self._moves = batch_size or config.batch_size, moves
+        self._fixed_rows = round_up(self._size, devices) if fixed_shapes else 0
         indices = label_indices(config, data.labels, data.name)
         self._classes = np.array([indices[label] for label in data.targets], "int32")
         super().__init__(seed)
@@ -78,7 +84,8 @@ class ImageBatches(Batches):
     def _batch(self, index: int) -> Any:
         chosen = self._order[index * self._size :][: self._size]
         pixels = preparation.fitted_batch(self._config, ((i, self._data[i][0]) for i in chosen))
-        missing = (0, self._size - len(chosen) if self._fixed_shapes else 0)
+        pixels = moved(self._config, self._chance(index), pixels) if self._moves else pixels
+        missing = (0, max(0, self._fixed_rows - len(chosen)))
         labels = np.pad(self._classes[chosen], missing, constant_values=EMPTY)
         return np.pad(pixels, (missing, (0, 0), (0, 0), (0, 0))), labels
 

@@ -1,0 +1,90 @@
+"""One replica's share of a batch, and of the loss of the whole batch."""
+
+import contextlib
+import contextvars
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import keras
+from keras import ops
+
+from keras_attn.backend.compiling import replica_count
+from keras_attn.checks import Tensor
+
+
+class Share(NamedTuple):
+    fraction: Tensor  # Of the batch's rows.
+    total: Callable[[Tensor], Tensor]  # Adds up a count over the replicas.
+    added_losses: Sequence[Tensor] = ()  # A layer holds only those of the replica that ran last.
+
+
+CURRENT: contextvars.ContextVar[Share | None] = contextvars.ContextVar("share", default=None)
+
+
+@contextlib.contextmanager
+def sharing(share: Share) -> Iterator[None]:
+    token = CURRENT.set(share)
+    try:
+        yield
+    finally:
+        CURRENT.reset(token)
+
+
+class WholeBatchLoss(keras.losses.Loss):
+    """Divides a replica's sum by what the loss counts on all replicas: tokens, weights or rows.
+
+    The result is scaled as Keras expects of a replica: times their number, and averaged by their
+    rows, it gives the loss of the whole batch.
+    """
+
+    def __init__(self, loss: Any) -> None:
+        loss = keras.losses.get(loss)
+        self._loss = loss if isinstance(loss, keras.losses.Loss) else _FunctionLoss(loss)
+        if self._loss.reduction in (None, "none"):
+            raise ValueError("On several devices, a loss needs a `reduction` other than None.")
+        super().__init__(name=self._loss.name)
+
+    def __call__(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> Tensor:
+        loss, share, ranks = self._loss, CURRENT.get(), []
+        if share is None:
+            return loss(y_true, y_pred, sample_weight)
+
+        def reduced(reduction: str, change: Callable[[Tensor], Tensor], weights: Tensor) -> Tensor:
+            def call(*arguments: Tensor) -> Tensor:
+                values = loss.call(*arguments)
+                ranks.append(len(values.shape))
+                return change(values)
+
+            variant = object.__new__(type(loss))  # `copy` would go through a .keras file.
+            vars(variant).update(vars(loss), reduction=reduction, call=call)
+            return ops.cast(variant(y_true, y_pred, weights), "float32")
+
+        value = reduced("sum", lambda values: values, sample_weight)
+        if not any(ranks):  # The loss has taken its own mean, over the rows for all we know.
+            return value / replica_count()
+        if loss.reduction != "sum":
+            # The sum of ones over their mean is the divisor, whatever masks and weights go in.
+            ones = keras.layers.Activation(ops.ones_like, dtype="float32")
+            weights = sample_weight if loss.reduction == "mean_with_sample_weight" else None
+            mean = reduced(loss.reduction, ones, weights) * replica_count()
+            count = ops.divide_no_nan(reduced("sum", ones, weights), mean)
+            value = ops.divide_no_nan(value, share.total(count))
+        return ops.divide_no_nan(value, share.fraction * replica_count())
+
+
+class _FunctionLoss(keras.losses.Loss):
+    """A function as `compile` treats it: a last axis of size 1 on one side only does not count."""
+
+    def __init__(self, function: Callable[[Tensor, Tensor], Tensor]) -> None:
+        super().__init__(name=getattr(function, "__name__", type(function).__name__).strip("<>"))
+        self._function = function
+
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        pair = [y_true, y_pred]
+        low, high = sorted((0, 1), key=lambda side: len(pair[side].shape))
+        if len(pair[high].shape) == len(pair[low].shape) + 1 and pair[high].shape[-1] == 1:
+            if len(pair[low].shape) == 1:
+                pair[low] = pair[low][:, None]
+            else:
+                pair[high] = pair[high][..., 0]
+        return self._function(*pair)

@@ -1,0 +1,187 @@
+import gzip
+import io
+import json
+import random
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import zoo
+from tests import tiny
+from tests.helpers import BACKEND, assert_close, randomize, run_python
+
+pytestmark = [
+    pytest.mark.one_backend,
+    pytest.mark.skipif(BACKEND != "tensorflow", reason="export goes through TensorFlow"),
+    pytest.mark.filterwarnings("ignore::zoo.DataWarning"),
+]
+pytest.importorskip("tensorflow_text")
+
+ODD = ["", " \u2028", "ΟΔΟΣ ½ … ´ straße İ 東京 😀 e\u0301\x00", "a[MASK]b [mask] a|b", "x" * 101]  # noqa: RUF001
+
+
+def call(folder, signature="serving_default", **inputs):
+    import tensorflow as tf
+
+    function = tf.saved_model.load(str(folder)).signatures[signature]
+    return {
+        k: v.numpy() for k, v in function(**{k: tf.constant(v) for k, v in inputs.items()}).items()
+    }
+
+
+def test_a_translator_needs_only_tensorflow(command, tmp_path):
+    randomize(tiny.translator(max_length=128, split_length=12)[0]).save("m.keras")
+    code, _, said = command(
+        "export m.keras --format savedmodel --output served/1 --beam-size 2 --max-length 5"
+    )
+    assert (code, said.count("\n")) == (0, 1), said
+    texts = [*tiny.sentences(5), *ODD, 'Big dog. "Old cat!"  Wet dog?\nhot red cat。 new dog.']
+    printed = run_python(
+        """
+import json, sys
+sys.modules.update(zoo=None, keras_attn=None, sentencepiece=None)
+import tensorflow as tf, tensorflow_text
+served = tf.saved_model.load("served/1")
+found = served.signatures["serving_default"](text=tf.constant(json.loads(sys.argv[1])))
+details = served.signatures["details"](text=tf.constant(json.loads(sys.argv[1])))
+texts = [text.decode() for text in found["translation"].numpy()]
+print(json.dumps([texts, details["score"].numpy().tolist()]))
+""",
+        json.dumps(texts),
+    )
+    best = [
+        one for (one,) in zoo.load("m.keras").candidates(texts, n_best=1, beam_size=2, max_length=5)
+    ]
+    translations, scores = json.loads(printed)
+    assert translations == [one.text for one in best]
+    assert_close(np.array(scores), np.array([one.score for one in best]))
+
+
+def test_a_classifier_takes_texts_and_pairs_and_says_what_it_cut(tmp_path):
+    model = randomize(tiny.classifier()[0])
+    assert model.export(tmp_path / "served", "savedmodel") < 1e-5
+    texts = [*ODD, *(" ".join(tiny.sentences(count, count)) for count in range(1, 8))]
+    found = call(tmp_path / "served", text=texts)
+    assert_close(found["scores"], np.array([[*x.scores.values()] for x in model.classify(texts)]))
+    assert [label.decode() for label in found["label"]] == [x.label for x in model.classify(texts)]
+    assert found["cut"].tolist() == [len(ids) > 16 for ids in model.tokenizer.encode(texts)]
+    firsts, seconds = [a for a in texts for _ in texts], texts * len(texts)
+    expected = [
+        [*x.scores.values()] for x in model.classify(list(zip(firsts, seconds, strict=True)))
+    ]
+    found = call(tmp_path / "served", "pairs", text=firsts, text_pair=seconds)
+    assert_close(found["scores"], np.array(expected))
+    assert call(tmp_path / "served", "labels")["labels"].tolist() == [b"False", b"True"]
+
+
+def image_file(kind, mode="RGB", size=(37, 22), orientation=None, **options):
+    values = np.random.default_rng(size).integers(0, 256, (*size[::-1], 4), "uint8")
+    image, exif = Image.fromarray(values).convert(mode), Image.Exif()
+    if orientation:
+        exif.endian, exif[0x010F], exif[0x0112] = "<>"[orientation % 2], "maker", orientation
+        options["exif"] = exif
+    image.save(file := io.BytesIO(), kind, **options)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"resample": "bicubic", "resize_to": 11, "channels": 1},
+        {"resample": "lanczos", "resize_to": (9, 30)},
+        *({"resample": name} for name in ("box", "hamming", "nearest")),
+    ],
+)
+def test_images_are_prepared_as_pillow_does(settings):
+    import tensorflow as tf
+
+    from zoo.export import images
+    from zoo.vit import preparation
+
+    config = zoo.ViTConfig(image_size=(8, 8), patch_size=4, **settings)
+    files = [
+        *(image_file("JPEG", orientation=turn) for turn in range(1, 9)),
+        *(image_file("PNG", mode, (5, 7)) for mode in ("RGBA", "LA", "L", "P", "1")),
+        *(image_file(kind, orientation=6) for kind in ("PNG", "WEBP")),
+        *(image_file("JPEG", "L", progressive=True), image_file("BMP"), image_file("GIF")),
+    ]
+    fitted = tf.function(lambda x: images.fitted(config, x), autograph=False)
+    for index, file in enumerate(files):
+        expected = preparation.fitted(config, file, "")
+        np.testing.assert_array_equal(fitted(tf.constant(file)), expected, str(index))
+
+
+def test_a_vit_takes_encoded_images(tmp_path):
+    model, files = (
+        randomize(tiny.vit()[0]),
+        [image_file("JPEG"), image_file("PNG", "RGBA", (9, 80))],
+    )
+    model.export(tmp_path / "served", "savedmodel")
+    expected = [[*x.scores.values()] for x in model.classify(files)]
+    assert_close(call(tmp_path / "served", image=files)["scores"], np.array(expected))
+
+
+@pytest.mark.parametrize("kind", ["t5", "marian"])
+def test_the_tokenizers_of_other_translators(kind, tmp_path):
+    pytest.importorskip("transformers")
+    import tensorflow as tf
+
+    from tests.zoo.test_translator_checkpoints import make
+    from zoo.export.tokenizers import in_graph
+
+    make(kind, tmp_path)
+    tokenizer, texts = zoo.load(tmp_path).tokenizer, [*ODD, ">>fra<< the </s> dog <extra_id_1>"]
+    graph, expected = in_graph(tokenizer), [ids[:-1] for ids in tokenizer.encode(texts)]
+    assert graph.encode(tf.constant(texts)).to_list() == expected
+    decoded = [text.decode().strip() for text in graph.decode(tf.ragged.constant(expected)).numpy()]
+    assert decoded == [tokenizer.decode(ids).strip() for ids in expected]
+
+
+def all_text(folder):
+    suffixes = {".gz", ".tsv", ".csv", ".txt", ".json", ".conll", ".iob2", ".en", ".de"}
+    paths = [p for p in sorted(folder.rglob("*")) if p.suffix in suffixes and ".tar" not in p.name]
+    contents = (
+        gzip.decompress(p.read_bytes()) if p.suffix == ".gz" else p.read_bytes() for p in paths
+    )
+    return sorted({line for content in contents for line in content.decode().split("\n")})
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize(
+    "name",
+    [
+        "learned",
+        "google-t5/t5-small",
+        "dslim/bert-base-NER",
+        "sentence-transformers/all-MiniLM-L6-v2",
+    ],
+)
+def test_token_ids_are_equal_on_real_text(name, data_folder, request):
+    import tensorflow as tf
+
+    from zoo.checkpoints.repository import HubRepository
+    from zoo.checkpoints.tokenizers import read_tokenizer
+    from zoo.data.batching import chunks
+    from zoo.data.sentencepiece import SentencePieces
+    from zoo.export.tokenizers import in_graph
+
+    texts = all_text(data_folder)
+    if not request.config.getoption("--whole"):
+        texts = [text[:2000] for text in random.Random(0).sample(texts, 5000)]
+    if name == "learned":
+        tokenizer = SentencePieces.learn(texts[::10], 4000)
+    else:
+        kind = "T5Tokenizer" if "t5" in name else "BertTokenizer"
+        tokenizer = read_tokenizer(HubRepository(name, None, False), kind)
+    graph, own = in_graph(tokenizer), slice(0 if name == "learned" or "t5" in name else 1, -1)
+    different = [
+        text
+        for some in chunks(texts, 5000)
+        for text, ids, found in zip(
+            some, tokenizer.encode(some), graph.encode(tf.constant(some)).to_list(), strict=True
+        )
+        if ids[own] != found
+    ]
+    assert different == []

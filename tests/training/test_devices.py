@@ -1,0 +1,222 @@
+"""Two devices give what one gives."""
+
+import keras
+import numpy as np
+import pytest
+
+import keras_attn as ka
+import zoo
+from tests import tiny
+from tests.helpers import BACKEND, assert_close, normal
+
+pytestmark = pytest.mark.skipif(BACKEND == "torch", reason="Keras has no distribution on PyTorch")
+tensorflow_only = pytest.mark.skipif(BACKEND != "tensorflow", reason="about tf.distribute")
+
+IDS = np.random.default_rng(0).integers(1, 9, (9, 6)) * (np.arange(6) <= np.arange(9)[:, None] % 6)
+
+
+@pytest.fixture(scope="module")
+def two():
+    if BACKEND == "jax":
+        return ka.Devices.find()
+    import tensorflow as tf
+
+    return ka.Devices(tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]))
+
+
+def assert_same_on(devices, make, train):
+    """`make` gives a compiled model, and `train` what it has logged."""
+    single = make()
+    with devices.scope():
+        shared = make()
+    start = single.get_weights()
+    shared.set_weights(start)
+    assert (single.devices.count, shared.devices.count) == (1, 2)
+    keras.utils.set_random_seed(1)
+    expected = train(single)
+    keras.utils.set_random_seed(1)
+    found = train(shared)
+    assert found.keys() == expected.keys()
+    for name in expected:
+        assert_close(np.array(found[name]), np.array(expected[name]), 1e-5)
+    for ours, theirs in zip(shared.get_weights(), single.get_weights(), strict=True):
+        assert_close(ours, theirs, 1e-5)
+    assert max(np.abs(a - b).max() for a, b in zip(start, single.get_weights(), strict=True)) > 1e-3
+    return shared
+
+
+def language_model(dropout=0.0, **dense):
+    layers = [ka.TokenEmbedding(9, 4, dropout=dropout), keras.layers.Dense(9, **dense)]
+    return ka.TokenModel(keras.Sequential([keras.Input((None,), dtype="int32"), *layers]))
+
+
+OPTIMIZERS = {
+    "plain": lambda: keras.optimizers.SGD(0.5, 0.9, use_ema=True),
+    "global clipping": lambda: keras.optimizers.SGD(0.5, global_clipnorm=0.1),
+    "value clipping": lambda: keras.optimizers.AdamW(0.05, clipvalue=0.01),
+    "accumulation": lambda: keras.optimizers.SGD(0.5, clipnorm=0.1, gradient_accumulation_steps=2),
+    "muon": lambda: keras.optimizers.Muon(0.05, gradient_accumulation_steps=2),
+}
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "rows", "xla"),
+    [*((name, 4, "auto") for name in OPTIMIZERS), ("plain", 3, "auto"), ("accumulation", 4, True)],
+)
+def test_unequal_tokens_an_uneven_batch_and_an_empty_replica(two, optimizer, rows, xla):
+    def make():
+        model, metrics = language_model(), [ka.TokenAccuracy(), ka.Perplexity()]
+        model.compile(
+            OPTIMIZERS[optimizer](), ka.TokenCrossentropy(), None, metrics, jit_compile=xla
+        )
+        return model
+
+    def train(model):
+        history = model.fit(IDS, IDS, rows, 2, 0, validation_data=(IDS[1:], IDS[1:]), shuffle=False)
+        return {**history.history, "logits": model.predict(IDS, rows, verbose=0)}
+
+    assert_same_on(two, make, train)
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        "sparse_categorical_crossentropy",  # It follows the Keras mask.
+        keras.losses.SparseCategoricalCrossentropy(ignore_class=3),
+        keras.losses.SparseCategoricalCrossentropy(reduction="mean_with_sample_weight"),
+        keras.losses.SparseCategoricalCrossentropy(reduction="sum"),
+    ],
+)
+def test_any_loss_with_sample_weights_and_regularizers(two, loss):
+    def make():
+        rules = {"kernel_regularizer": "l2", "activity_regularizer": "l2"}
+        model = language_model(activation="softmax", **rules)
+        model.compile(keras.optimizers.SGD(0.1), loss, weighted_metrics=["accuracy"])
+        return model
+
+    def train(model):
+        weights = np.arange(9, dtype="float32")[:, None] // 2
+        return model.fit(IDS, IDS, 4, 1, 0, sample_weight=weights, shuffle=False).history
+
+    assert_same_on(two, make, train)
+
+
+def test_a_loss_function_on_a_column_and_single_batches(two):
+    def make():
+        model = ka.TokenModel(keras.Sequential([keras.Input((3,)), keras.layers.Dense(1)]))
+        model.compile(keras.optimizers.SGD(0.1), "mse", metrics=["mae"])
+        return model
+
+    def train(model):
+        x, y = normal(5, 3), normal(5)
+        return {
+            "train": model.train_on_batch(x, y),
+            "test": model.test_on_batch(x[:1], y[:1]),
+            "evaluate": model.evaluate(x, y, 2, verbose=0),
+            "predict": model.predict_on_batch(x),
+        }
+
+    assert_same_on(two, make, train)
+
+
+@pytest.mark.parametrize("kind", [tiny.translator, tiny.bert, tiny.answerer, tiny.vit])
+def test_zoo_models(two, kind, tmp_path):
+    corpus = kind()[1]
+
+    def make():
+        model = kind()[0]
+        # Adam would blow rounding errors up into whole steps, where a gradient is 0 in theory.
+        model.compile(keras.optimizers.SGD(0.1, global_clipnorm=1.0))
+        return model
+
+    def train(model):
+        return model.fit(corpus, batch_size=4, epochs=2, verbose=0).history
+
+    shared = assert_same_on(two, make, train)
+    shared.save(tmp_path / "model.keras")
+    loaded = zoo.load(tmp_path / "model.keras")
+    assert (loaded.devices.count, int(loaded.optimizer.iterations) >= 8) == (1, True)
+
+
+def test_replicas_draw_different_masks_each_step(two):
+    with two.scope():
+        layers = [keras.Input((256,)), ka.Dropout(0.5), keras.layers.Dense(1, use_bias=False)]
+        model = ka.TokenModel(keras.Sequential(layers))
+        model.compile(keras.optimizers.SGD(1.0), lambda _, outputs: outputs[:, 0])
+    kept = []
+    for _ in range(2):
+        model.set_weights([np.zeros((256, 1))])
+        model.train_on_batch(np.ones((2, 256)), np.ones(2))
+        kept.append(-model.get_weights()[0])  # By how many of the two replicas.
+    assert set(kept[0].ravel()) == {0, 1, 2}
+    assert (kept[0] != kept[1]).any()
+
+
+@pytest.mark.parametrize("accumulation", [None, 2])
+def test_an_overflow_on_one_replica_skips_the_step_on_all(two, accumulation):
+    with two.scope():
+        dense = keras.layers.Dense(1, kernel_initializer="zeros", dtype="mixed_float16")
+        model = ka.TokenModel(keras.Sequential([keras.Input((1,)), dense]), dtype="mixed_float16")
+        model.compile(keras.optimizers.SGD(0.1, gradient_accumulation_steps=accumulation), "mse")
+    targets = np.full(2, 0.25)
+    for _ in range(2):
+        model.train_on_batch(np.array([[1.0], [1000.0]]), targets)
+    assert model.optimizer.dynamic_scale.numpy() == 2**13
+    for _ in range(accumulation or 1):
+        model.train_on_batch(np.ones((2, 1)), targets)
+    for weight in model.weights:
+        copies = weight.value.values if BACKEND == "tensorflow" else [weight.value] * 2
+        assert_close(np.ravel([np.array(copy) for copy in copies]), np.full(2, 0.05), 1e-3)
+
+
+@tensorflow_only
+def test_a_distributed_dataset_inside_the_scope(two):
+    import tensorflow as tf
+
+    def make():
+        model = language_model()
+        model.compile(OPTIMIZERS["accumulation"](), ka.TokenCrossentropy())
+        return model
+
+    def train(model):
+        data, engine = tf.data.Dataset.from_tensor_slices((IDS, IDS)).batch(4), model.devices.engine
+        data = engine.experimental_distribute_dataset(data) if engine else data
+        with model.devices.scope():
+            return model.fit(data, epochs=2, shuffle=False, verbose=0).history
+
+    assert_same_on(two, make, train)
+
+
+@tensorflow_only
+def test_what_is_made_outside_the_scope_is_refused(two):
+    outside, metric = language_model(), ka.TokenAccuracy()
+    outside.compile(loss=ka.TokenCrossentropy())
+    with two.scope():
+        inside = language_model()
+        inside.compile("sgd", ka.TokenCrossentropy(), metrics=[metric])
+        with pytest.raises(ValueError, match="load the model inside"):
+            outside.fit(IDS, IDS, verbose=0)
+    with pytest.raises(ValueError, match="Make the metrics inside"):
+        inside.fit(IDS, IDS, verbose=0)
+
+
+@tensorflow_only
+@pytest.mark.parametrize("kind", [tiny.translator, tiny.bert, tiny.vit])
+def test_the_whole_step_compiles_under_xla_in_a_few_shapes(kind):
+    import tensorflow as tf
+
+    model, corpus = kind(dropout=0.1)
+    model.compile(jit_compile=True)
+    batches = list(model.batches(corpus, batch_size=4))
+    assert len({repr(tf.nest.map_structure(lambda x: x.shape, batch)) for batch in batches}) <= 2
+    # Unlike a graph, `jit_compile` refuses any operation that XLA does not have.
+    step = tf.function(model.train_step, jit_compile=True, autograph=False)
+    assert np.isfinite(step(batches[0])["loss"])
+    assert int(model.optimizer.iterations) == 1
+
+
+@pytest.mark.parametrize("text", ["{", '{"cluster": {"worker": ["a:1"]}, "task": {"index": 1}}'])
+def test_a_faulty_tf_config_is_explained(monkeypatch, text):
+    monkeypatch.setenv("TF_CONFIG", text)
+    with pytest.raises(ValueError, match="TF_CONFIG cannot be used"):
+        ka.Devices.find()

@@ -1,0 +1,1 @@
+"""Models as SavedModel, ONNX and LiteRT files. It needs TensorFlow, so it is imported late."""

@@ -1,0 +1,88 @@
+"""ONNX and LiteRT: an encoder or a ViT from its input arrays to its outputs, at any batch size."""
+
+import importlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from zoo.errors import InputError
+
+Arrays = dict[str, Any]
+
+_OPSET = 17
+_LARGEST_FILE = 2**31  # Both formats count their bytes in 32 bits.
+_PACKAGES = {"onnx": ("tf2onnx", "onnxruntime"), "litert": ("ai_edge_litert.interpreter",)}
+
+
+def write(model: Any, path: Path, format: str) -> Iterator[tuple[str, Any, Any]]:
+    if model.tasks[0] == "translate":
+        raise InputError(f"A translator cannot be exported as {format}. Use savedmodel.")
+    if 4 * model.count_params() >= _LARGEST_FILE:
+        raise InputError(f"The model is over the 2 GB that {format} holds. Use savedmodel.")
+    try:
+        packages = [importlib.import_module(name) for name in _PACKAGES[format]]
+    except ImportError as error:
+        raise InputError(
+            f'Export as {format} needs {error.name}. In the clone, run pip install ".[export]".'
+        ) from error
+    samples = [_sample(model, *sizes) for sizes in ((1, 6), (3, 19))]
+    specs = [
+        tf.TensorSpec((None, *x.shape[1:]) if name == "pixels" else [None] * x.ndim, x.dtype, name)
+        for name, x in samples[0].items()
+    ]
+    function = tf.function(
+        lambda *x: _outputs(model, dict(zip(samples[0], x, strict=True))), specs, autograph=False
+    )
+    run = (_write_onnx if format == "onnx" else _write_litert)(function, path, *packages)
+    for sample in samples:
+        found = run(sample)
+        for name, expected in _outputs(model, sample).items():
+            yield name, found[name], expected
+
+
+def _write_onnx(function: Any, path: Path, tf2onnx: Any, runtime: Any) -> Callable[[Arrays], Any]:
+    tf2onnx.convert.from_function(
+        function, function.input_signature, opset=_OPSET, output_path=str(path)
+    )
+    session = runtime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+    return lambda sample: dict(zip(names, session.run(names, sample), strict=True))
+
+
+def _write_litert(function: Any, path: Path, runtime: Any) -> Callable[[Arrays], Any]:
+    graph = function.get_concrete_function()
+    root = tf.Module()
+    root.weights = list(graph.variables)
+    path.write_bytes(tf.lite.TFLiteConverter.from_concrete_functions([graph], root).convert())
+    runner = runtime.Interpreter(model_content=path.read_bytes()).get_signature_runner()
+    return lambda sample: runner(**sample)
+
+
+def _outputs(model: Any, x: Arrays) -> Arrays:
+    x = {name: tf.convert_to_tensor(value) for name, value in x.items()}
+    if "pixels" in x:
+        if model.labels:
+            return {"logits": model(x["pixels"])}
+        return {"embedding": model._features(x["pixels"])}
+    if model.config.task != "embed":
+        return {"logits": model(x)}
+    hidden = model(x)
+    return {"hidden": hidden, "pooled": model._pool(hidden, x["padding_mask"] != 0)}
+
+
+def _sample(model: Any, batch: int, length: int) -> Arrays:
+    config, chance = model.config, np.random.default_rng(batch)
+    if hasattr(model, "prepare"):
+        shape = (batch, *config.image_size, config.channels)
+        return {"pixels": model.prepare(list(chance.integers(0, 256, shape, "uint8")))}
+    length = min(length, config.max_length)
+    shape = (batch, batch + 1, length) if config.task == "choose" else (batch, length)
+    is_real = np.arange(length) < chance.integers(2, length + 1, (*shape[:-1], 1))
+    ids = np.where(is_real, chance.integers(0, config.vocab_size, shape), config.pad_id)
+    x = {"token_ids": ids, "padding_mask": is_real}
+    if config.num_segments > 1:
+        x["segment_ids"] = chance.integers(0, config.num_segments, shape)
+    return {name: value.astype("int32") for name, value in x.items()}

@@ -1,0 +1,95 @@
+"""Writing a SavedModel, and comparing its answers with those of the task methods."""
+
+import io
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from PIL import Image
+
+from zoo.bert import rows
+from zoo.errors import InputError
+from zoo.export import serving
+from zoo.translator.tasks import Search
+
+# What was compared, what the export gave, and what the model gives.
+Comparison = tuple[str, Any, Any]
+
+_TEXTS = [
+    "A dog runs.",
+    "",
+    "Zwei Männer, 3½ Straßen… ΟΔΟΣ 犬 😀 [MASK] </s> (it's  FINE)!",
+    "Two children play in the snow. " * 3,
+]
+_SEARCH = {"beam_size": 4, "length_penalty": 1.0, "max_length": None}
+
+
+def write(model: Any, folder: Path, options: dict[str, Any]) -> Iterator[Comparison]:
+    task, root = model.tasks[0], tf.Module()
+    root.weights = [variable.value for variable in model.weights]
+    if task == "translate":
+        model.translate([], **options)  # It refuses what `translate` would refuse.
+        search = Search(1, **{name: options.get(name, _SEARCH[name]) for name in _SEARCH})
+        signatures = serving.translator(root, model, options.get("prefix", ""), search)
+    elif hasattr(model, "prepare"):
+        signatures = serving.vit(root, model)
+    elif task in ("classify", "regress", "embed"):
+        signatures = serving.encoder(root, model)
+    else:
+        raise InputError(f"A {task} head has no SavedModel. Export it as onnx or litert.")
+    if labels := getattr(model, "labels", None):
+        signatures["labels"] = tf.function(lambda: {"labels": tf.constant(labels)}, [])
+    tf.saved_model.save(root, str(folder), signatures)
+
+    loaded = tf.saved_model.load(str(folder))
+    if task == "translate":
+        return _check_translator(loaded, model, options)
+    return (_check_vit if hasattr(model, "prepare") else _check_encoder)(loaded, model)
+
+
+def _check_translator(loaded: Any, model: Any, options: dict[str, Any]) -> Iterator[Comparison]:
+    prefix = options.get("prefix", "")
+    yield _check_ids(loaded, ids := model.tokenizer.encode([prefix + text for text in _TEXTS]))
+    most = 2 * model.config.max_length
+    texts = [text for text, row in zip(_TEXTS, ids, strict=True) if len(row) <= most]
+    found = loaded.signatures["details"](text=tf.constant(texts))
+    best = [one for (one,) in model.candidates(texts, n_best=1, **options)]
+    yield "scores", found["score"], [one.score for one in best]
+    yield "translations", _strings(found["translation"]), [one.text for one in best]
+
+
+def _check_encoder(loaded: Any, model: Any) -> Iterator[Comparison]:
+    texts, signatures = tf.constant(_TEXTS), loaded.signatures
+    if not (model.config.task == "embed" and model.config.lowercase):
+        yield _check_ids(loaded, [row.ids for row in rows.cut_to_fit(model, _TEXTS)])
+    yield _check_answers(signatures["serving_default"](text=texts), model, _TEXTS)
+    if "pairs" in signatures:
+        found = signatures["pairs"](text=texts, text_pair=texts[::-1])
+        yield _check_answers(found, model, list(zip(_TEXTS, _TEXTS[::-1], strict=True)))
+
+
+def _check_vit(loaded: Any, model: Any) -> Iterator[Comparison]:
+    files, chance = [], np.random.default_rng(0)
+    for kind, shape in (("JPEG", (301, 417, 3)), ("PNG", (45, 29, 4))):
+        Image.fromarray(chance.integers(0, 256, shape, "uint8")).save(file := io.BytesIO(), kind)
+        files.append(file.getvalue())
+    yield _check_answers(loaded.signatures["serving_default"](tf.constant(files)), model, files)
+
+
+def _check_ids(loaded: Any, expected: list[list[int]]) -> Comparison:
+    found = loaded.signatures["tokenize"](text=tf.constant(_TEXTS))["token_ids"].numpy()
+    return "token ids", [str(row[row >= 0].tolist()) for row in found], list(map(str, expected))
+
+
+def _check_answers(found: dict[str, tf.Tensor], model: Any, inputs: list[Any]) -> Comparison:
+    if "embedding" in found:
+        return "embeddings", found["embedding"], model.embed(inputs)
+    if "score" in found:
+        return "scores", found["score"], model.regress(inputs)
+    return "scores", found["scores"], [[*one.scores.values()] for one in model.classify(inputs)]
+
+
+def _strings(texts: tf.Tensor) -> list[str]:
+    return [text.decode() for text in texts.numpy()]
