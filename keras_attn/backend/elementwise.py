@@ -50,12 +50,13 @@ def activate(activation: Callable[[Tensor], Any], x: Tensor) -> Tensor:
     import tensorflow as tf
 
     def gelu(x: Tensor) -> tuple[Tensor, Pullback]:
-        below = tf.math.erf(x * 0.5**0.5) * 0.5 + 0.5  # Keras uses `erfc`, which is slower.
+        # Keras uses `erfc`, which is slower and which ONNX lacks. LiteRT knows just this form.
+        twice_below = tf.math.erf(x * 0.5**0.5) + 1.0
 
         def gradient(upstream: Tensor) -> list[Tensor]:
             density = tf.exp(tf.square(x) * -0.5) * 0.3989422804014327
-            return [(density * x + below) * upstream]
+            return [(density * x + twice_below * 0.5) * upstream]
 
-        return below * x, gradient
+        return x * 0.5 * twice_below, gradient
 
     return with_gradient(gelu, x)

@@ -69,7 +69,7 @@ class Sight(NamedTuple):
         by_position = position_mask(self.queries, keys, self.causal, self.window)
         packed = self.query_segments is not None
         return all_of(
-            None if self.real_keys is None else self.real_keys[:, None, None, :],
+            None if self.real_keys is None else ops.expand_dims(self.real_keys, (1, 2)),
             None if by_position is None else ops.expand_dims(by_position, 0),
             segment_mask(self.query_segments, self.key_segments)[:, None] if packed else None,
             self.dense,

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from PIL import Image
 
 _PRECISION = 2.0**22  # Pillow's weights are whole multiples of one over this.
 
@@ -38,11 +39,25 @@ def fitted(config: Any, content: tf.Tensor) -> tf.Tensor:
         pixels = tf.floor(tf.reduce_sum(pixels * luma, 2, keepdims=True) / 2**16 + 0.5)
     sides, target = tf.shape(pixels)[:2], config.resize_to or config.image_size
     target = sides * target[0] // tf.reduce_min(sides) if len(target) == 1 else target
-    for axis in (1, 0):  # Pillow rounds after each pass, and starts with the rows' length.
-        weights = _weights(config.resample, sides[axis], target[axis], config.image_size[axis])
-        pixels = tf.einsum("ow,hwc->hoc" if axis else "oh,hwc->owc", weights, pixels)
-        pixels = tf.clip_by_value(tf.floor(pixels + 0.5), 0, 255)
+
+    def resized(*axes: int) -> tf.Tensor:
+        result = pixels
+        for axis in axes:
+            weights = _weights(config.resample, sides[axis], target[axis], config.image_size[axis])
+            result = tf.einsum("ow,hwc->hoc" if axis else "oh,hwc->owc", weights, result)
+            result = tf.clip_by_value(tf.floor(result + 0.5), 0, 255)
+        return result
+
+    lower, narrower = sides[0] - target[0], sides[1] - target[1]
+    height_first = (lower > 0) & (lower > 2 * narrower) & _may_start_with_the_height()
+    pixels = tf.cond(height_first, lambda: resized(0, 1), lambda: resized(1, 0))
     return tf.reshape(tf.cast(pixels, tf.float32), (*config.image_size, config.channels))
+
+
+def _may_start_with_the_height() -> bool:
+    """Pillow rounds after each axis. Newer versions choose their order by the shape."""
+    image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (80, 9), "uint8"))
+    return image.resize((8, 8)).tobytes() != image.resize((8, 80)).resize((8, 8)).tobytes()
 
 
 def _weights(resample: str, old: tf.Tensor, new: tf.Tensor, kept: int) -> tf.Tensor:
@@ -69,8 +84,15 @@ def _on_white(content: tf.Tensor) -> tf.Tensor:
         return lambda: tf.io.decode_image(content, channels, expand_animations=False)
 
     start = tf.strings.substr(content, 0, 4)
-    cases = [(tf.io.is_jpeg(content), jpeg), (start == b"\x89PNG", other(4))]
-    pixels = tf.cast(tf.case([*cases, (start == b"RIFF", other(0))], other(3)), tf.float64)
+    # A PNG of under 8 bits is given a wrong alpha channel, unless it has one of its own.
+    is_shallow = tf.io.decode_raw(content, tf.uint8, fixed_length=25)[24] < 8
+    has_alpha = ~is_shallow | (tf.size(tf.strings.split(content, b"tRNS", maxsplit=1)) > 1)
+    cases = [
+        (tf.io.is_jpeg(content), jpeg),
+        ((start == b"\x89PNG") & has_alpha, other(4)),
+        (start == b"RIFF", other(0)),
+    ]
+    pixels = tf.cast(tf.case(cases, other(3)), tf.float64)
     pixels.set_shape([None] * 3)
 
     def flattened() -> tf.Tensor:

@@ -21,6 +21,8 @@ from zoo.errors import InputError
 SPACE = r"[\s\p{Z}\x{0b}\x{1c}-\x{1f}\x{85}]"  # Python's; RE2's \s is ASCII alone.
 MARK = "\uffff\ufffe"  # Unicode keeps these two for a program's own use.
 
+_Proto: Any = sentencepiece_model_pb2.ModelProto  # type: ignore[attr-defined]
+
 
 def in_graph(tokenizer: Any) -> Any:
     """A module whose `encode` gives ragged ids without any special tokens around them."""
@@ -115,7 +117,7 @@ class _Unigram(_WithWholeTokens):
         super().__init__(added, ["" if i in special else name for i, name in enumerate(names)])
         self._cleans_up = bool(tokenizer.settings.get("clean_up_tokenization_spaces"))
 
-        proto: Any = sentencepiece_model_pb2.ModelProto()  # type: ignore[attr-defined]
+        proto = _Proto()
         kinds = proto.SentencePiece
         for index, (piece, score) in enumerate(model["vocab"]):
             kind = kinds.CONTROL if piece in added else kinds.NORMAL
@@ -123,7 +125,7 @@ class _Unigram(_WithWholeTokens):
             proto.pieces.add(piece=piece, score=score, type=kind)
         table = (rules["normalizer"] or {}).get("precompiled_charsmap", "")
         proto.normalizer_spec.precompiled_charsmap = base64.b64decode(table)
-        self._model = tensorflow_text.SentencepieceTokenizer(proto.SerializeToString())
+        self._model = _unigram_model(proto, tf.int32)
 
     def decode(self, ids: tf.RaggedTensor) -> tf.Tensor:
         texts = super().decode(ids)
@@ -143,16 +145,27 @@ class _Marian(_WithWholeTokens):
         whole = {piece: ids[piece] for piece in tokenizer.whole_tokens}
         super().__init__(whole, [tokenizer.readable.get(index, "") for index in range(size)])
         self._vocabulary = _table(ids, ids["<unk>"])
-        source = tokenizer.files()["source.spm"]
-        self._model = tensorflow_text.SentencepieceTokenizer(source, out_type=tf.string)
+        self._model = _unigram_model(_Proto.FromString(tokenizer.files()["source.spm"]), tf.string)
 
     def _split(self, texts: tf.Tensor) -> tf.RaggedTensor:
         rest = tf.strings.regex_replace(texts, f"^{LANGUAGE_CODE.pattern}", "")
         size = tf.strings.length(texts) - tf.strings.length(rest)
         code = tf.strings.substr(texts, 0 * size, size)
         codes = tf.ragged.boolean_mask(code[:, None], code[:, None] != "")
-        pieces = tf.concat([codes, self._model.tokenize(rest)], 1)
+        pieces = tf.concat(
+            [codes, _each_part(tf.strings.split(rest, " "), self._model.tokenize)], 1
+        )
         return pieces.with_values(self._vocabulary.lookup(pieces.values))
+
+
+def _unigram_model(proto: Any, out_type: tf.DType) -> Any:
+    """For single words. The scores are rounded so that their float32 sums are exact.
+
+    Or else rounding would decide ties, such as that between "!!" + "!" and "!" + "!!".
+    """
+    for piece in proto.pieces:
+        piece.score = round(piece.score * 2**15) / 2**15
+    return tensorflow_text.SentencepieceTokenizer(proto.SerializeToString(), out_type)
 
 
 def _each_part(parts: tf.RaggedTensor, encode: Callable[[tf.Tensor], Any]) -> tf.RaggedTensor:
