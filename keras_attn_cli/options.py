@@ -34,7 +34,7 @@ Dropout = Annotated[float | None, Option(help="The dropout rate.")]
 
 Source = Annotated[Path | None, Option(help="Source sentences, one a line; plain or gzip.")]
 Target = Annotated[Path | None, Option(help="Their translations, line by line.")]
-Tsv = Annotated[Path | None, Option(help="Instead: a file of source, tab, target.")]
+Tsv = Annotated[Path | None, Option(help="Instead: a file of source, tab, target; or a .csv.")]
 Columns = Annotated[str | None, Option(help="Of the TSV: source,target as names or numbers.")]
 Dataset = Annotated[
     str | None, Option(help="Instead: multi30k, or the name of a tensorflow-datasets set.")

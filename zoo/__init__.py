@@ -12,6 +12,7 @@ from zoo.data.lines import read_lines
 from zoo.data.parallel import ParallelText
 from zoo.data.questions import Questions
 from zoo.data.tagged import TaggedSentences
+from zoo.data.vectors import WordVectors
 from zoo.errors import DataWarning, InputError
 from zoo.labels import Classification
 from zoo.loading import load
@@ -48,6 +49,7 @@ __all__ = [
     "TranslatorConfig",
     "ViT",
     "ViTConfig",
+    "WordVectors",
     "load",
     "read_lines",
 ]

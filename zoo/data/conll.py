@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Any
 
 from zoo.data import tags
-from zoo.data.lines import read_lines
+from zoo.data.lines import read_all_lines
 from zoo.data.tables import Column, Table, format_of, plain
 from zoo.errors import InputError
 from zoo.files import PathLike
@@ -56,7 +56,7 @@ def read_conll(
 
 def _rows(path: PathLike, encoding: str | None) -> tuple[_Rows, set[int]]:
     """The cells of each word's line, and the numbers of the blank lines."""
-    lines = list(enumerate(read_lines(path, encoding), start=1))
+    lines = list(enumerate(read_all_lines(path, encoding), start=1))
     has_tabs = any("\t" in line.strip() for _, line in lines if not line.startswith("#"))
     separator = max(",;", key="".join(line for _, line in lines[:50]).count)
 

@@ -14,6 +14,7 @@ from zoo.errors import InputError
 from zoo.files import PathLike
 
 MAX_LINE_LENGTH = 10_000_000
+MAX_FILE_SIZE = 2_000_000_000
 
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -38,21 +39,46 @@ def read_lines(source: PathLike | BinaryIO, encoding: str | None = None) -> Iter
     >>> list(zoo.read_lines(io.BytesIO(b"one\\r\\n\\r\\ntwo")))
     ['one', '', 'two']
     """
-    is_path = isinstance(source, str | os.PathLike)
-    name = str(source) if is_path else str(getattr(source, "name", "the input")).strip("<>")
+    return _lines(source, encoding, MAX_LINE_LENGTH)
+
+
+def read_all_lines(path: PathLike, encoding: str | None) -> list[str]:
+    """For what is held in memory. A line may be as long as the file, as SQuAD's is."""
+    refusal = InputError(
+        f"{path} has over {MAX_FILE_SIZE / 1e9:g} GB of text, the most that is read into memory. "
+        "Use a part of it."
+    )
+    if os.path.isfile(path) and os.path.getsize(path) > MAX_FILE_SIZE:
+        raise refusal
+    lines, size = [], 0
+    for line in _lines(path, encoding, MAX_FILE_SIZE):
+        if (size := size + len(line) + 1) > MAX_FILE_SIZE:
+            raise refusal
+        lines.append(line)
+    return lines
+
+
+@contextlib.contextmanager
+def opened(source: PathLike | BinaryIO) -> Iterator[Any]:
+    """The bytes of a file or stream, unpacked if it is gzip. Any failure to read names it."""
     try:
         with contextlib.ExitStack() as stack:
-            raw: Any = stack.enter_context(open(name, "rb")) if is_path else source
-            text = _decoded(raw, encoding, stack)
-            for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_LENGTH + 1), ""), 1):
-                _check_line(line, name, number, text.encoding)
-                yield line.rstrip("\r\n")
+            raw: Any = source
+            if isinstance(source, str | os.PathLike):
+                raw = stack.enter_context(open(source, "rb"))
+            elif not hasattr(raw, "peek"):
+                raw = io.BufferedReader(raw)
+                stack.callback(raw.detach)  # Detaching leaves a caller's stream open.
+            is_packed = raw.peek(2).startswith(b"\x1f\x8b")
+            yield stack.enter_context(gzip.GzipFile(fileobj=raw)) if is_packed else raw
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise InputError(f"{name} is a damaged or cut-off gzip file ({error}).") from None
+        raise InputError(f"{_name(source)} is a damaged or cut-off gzip file ({error}).") from None
     except UnicodeError as error:
-        raise InputError(f"{name} cannot be decoded ({error}). Save it as UTF-8.") from None
+        raise InputError(
+            f"{_name(source)} cannot be decoded ({error}). Save it as UTF-8."
+        ) from None
     except OSError as error:
-        raise InputError(f"Cannot read {name}: {error.strerror or error}.") from None
+        raise InputError(f"Cannot read {_name(source)}: {error.strerror or error}.") from None
 
 
 def require_rereadable(*paths: PathLike) -> None:
@@ -61,13 +87,25 @@ def require_rereadable(*paths: PathLike) -> None:
             raise InputError(f"{path} must be a file, not a folder or a pipe: it is read twice.")
 
 
-def _decoded(raw: Any, encoding: str | None, stack: contextlib.ExitStack) -> io.TextIOWrapper:
-    # Detaching leaves a caller's stream open.
-    if not hasattr(raw, "peek"):
-        raw = io.BufferedReader(raw)
-        stack.callback(raw.detach)
-    if raw.peek(2).startswith(b"\x1f\x8b"):
-        raw = stack.enter_context(gzip.GzipFile(fileobj=raw))
+def _lines(source: PathLike | BinaryIO, encoding: str | None, longest: int) -> Iterator[str]:
+    name = _name(source)
+    with opened(source) as raw:
+        text = _decoded(raw, encoding)
+        try:
+            for number, line in enumerate(iter(lambda: text.readline(longest + 1), ""), 1):
+                _check_line(line, name, number, text.encoding, longest)
+                yield line.rstrip("\r\n")
+        finally:
+            if not text.closed:
+                text.detach()
+
+
+def _name(source: PathLike | BinaryIO) -> str:
+    is_path = isinstance(source, str | os.PathLike)
+    return str(source) if is_path else str(getattr(source, "name", "the input")).strip("<>")
+
+
+def _decoded(raw: Any, encoding: str | None) -> io.TextIOWrapper:
     head = raw.peek(4096)
     marked = (name for mark, name in _BYTE_ORDER_MARKS if head.startswith(mark))
     encoding = next(marked, encoding or "utf-8")
@@ -76,16 +114,13 @@ def _decoded(raw: Any, encoding: str | None, stack: contextlib.ExitStack) -> io.
         codecs.lookup(encoding)
     except LookupError:
         raise InputError(f"There is no encoding called {encoding!r}.") from None
-    text = io.TextIOWrapper(raw, encoding, "surrogateescape", "" if only_returns else "\n")
-    stack.callback(lambda: text.closed or text.detach())
-    return text
+    return io.TextIOWrapper(raw, encoding, "surrogateescape", "" if only_returns else "\n")
 
 
-def _check_line(line: str, name: str, number: int, encoding: str) -> None:
-    if len(line) > MAX_LINE_LENGTH:
+def _check_line(line: str, name: str, number: int, encoding: str, longest: int) -> None:
+    if len(line) > longest:
         raise InputError(
-            f"{name}, line {number}: longer than {MAX_LINE_LENGTH:,} characters. "
-            "Put one text on each line."
+            f"{name}, line {number}: longer than {longest:,} characters. Put one text on each line."
         )
     if found := _UNDECODED.search(line):
         likely = "utf-16-le" if found.group() == "\x00" else "cp1252"

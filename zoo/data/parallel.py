@@ -5,7 +5,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from zoo.data.downloads import multi30k_files
-from zoo.data.lines import read_lines, require_rereadable
+from zoo.data.lines import read_all_lines, read_lines, require_rereadable
+from zoo.data.tables import delimited, format_of
 from zoo.data.tfds import tfds_records
 from zoo.errors import InputError
 from zoo.files import PathLike
@@ -18,6 +19,8 @@ _HEADERS = {("source", "target"), ("src", "tgt"), ("src", "trg")}
 _QUOTED_CELL = re.compile(r'"[^"]*(?:""[^"]*)+"')
 _ANY_QUOTED_CELL = re.compile(r'"[^"]*(?:""[^"]*)*"')
 _ROWS_TO_LOOK_AT = 50
+_TSV_ADVICE = "Replace any tab or line break inside a text with a space."
+_CSV_ADVICE = "A text that holds the separator needs quotes around it."
 
 
 class ParallelText:
@@ -70,7 +73,7 @@ class ParallelText:
         columns: Sequence[int | str] | None = None,
         encoding: str | None = None,
     ) -> "ParallelText":
-        """A tab-separated file, plain or gzip, with one pair on each line.
+        """A tab-separated file, plain or gzip, with one pair on each line; or a .csv file.
 
         Args:
             path: The file.
@@ -134,9 +137,12 @@ def _aligned(source: PathLike, target: PathLike, encoding: str | None) -> Iterat
 def _tsv_pairs(
     path: PathLike, columns: Sequence[int | str] | None, encoding: str | None
 ) -> Iterator[Pair]:
-    lines = enumerate(read_lines(path, encoding), start=1)
     rows: Iterator[tuple[int, list[str]]]
-    rows = ((number, line.split("\t")) for number, line in lines if line.strip())
+    if is_csv := format_of(path) == ".csv":
+        rows = iter(delimited(str(path), read_all_lines(path, encoding)))
+    else:
+        lines = enumerate(read_lines(path, encoding), start=1)
+        rows = ((number, line.split("\t")) for number, line in lines if line.strip())
     start = list(itertools.islice(rows, _ROWS_TO_LOOK_AT))
     if not start:
         raise InputError(f"{path} is empty.")
@@ -153,9 +159,10 @@ def _tsv_pairs(
         if len(cells) != len(first):
             raise InputError(
                 f"{path}, line {number}: {len(cells)} columns, but line {first_number} has "
-                f"{len(first)}. Replace any tab or line break inside a text with a space."
+                f"{len(first)}. {_CSV_ADVICE if is_csv else _TSV_ADVICE}"
             )
-        yield _unquoted(cells[source], quoted), _unquoted(cells[target], quoted)
+        pair = cells[source], cells[target]
+        yield pair if is_csv else (_unquoted(pair[0], quoted), _unquoted(pair[1], quoted))
 
 
 def _find_columns(

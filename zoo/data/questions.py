@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any, Self
 
 from zoo.data.examples import Examples, as_number, one_column, parts, text_of
-from zoo.data.lines import read_lines
+from zoo.data.lines import read_all_lines
 from zoo.data.tables import Column, Table, parse_json
 from zoo.errors import InputError
 from zoo.files import PathLike
@@ -29,7 +29,7 @@ class Questions(Examples[tuple[str, str, tuple[Answer, ...]]]):
     @classmethod
     def from_file(cls, path: PathLike, *, encoding: str | None = None, **columns: Any) -> Self:
         """Reads SQuAD JSON (1.1 or 2.0), CSV, TSV or JSON Lines; plain or gzip."""
-        text = "\n".join(read_lines(path, encoding))
+        text = "\n".join(read_all_lines(path, encoding))
         if not text.lstrip().startswith("{") or not re.search(r'"paragraphs"\s*:', text):
             return super().from_file(path, encoding=encoding, **columns)
         if any(value is not None for value in columns.values()):

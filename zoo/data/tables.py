@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from zoo.data.lines import MAX_LINE_LENGTH, read_lines
+from zoo.data.lines import MAX_LINE_LENGTH, read_all_lines
 from zoo.errors import InputError
 from zoo.files import PathLike
 
@@ -69,14 +69,14 @@ def format_of(path: PathLike) -> str:
 
 def read_table(path: PathLike, encoding: str | None, names: Collection[str]) -> Table:
     """Reads a table. A header is a row with one of the plain `names`; rows above it are a title."""
-    lines = list(read_lines(path, encoding))
+    lines = read_all_lines(path, encoding)
     first = next((line.lstrip() for line in lines if line.strip()), None)
     if first is None:
         raise InputError(f"{path} is empty.")
     if format_of(path) in (".json", ".jsonl", ".ndjson") or first.startswith('{"'):
         return _json_table(str(path), lines)
 
-    rows = _delimited(str(path), lines)
+    rows = delimited(str(path), lines)
     width = _usual_width(rows)
     header = None
     for index, (_, cells) in enumerate(rows[:_ROWS_TO_LOOK_AT]):
@@ -124,7 +124,7 @@ def _json_table(name: str, lines: list[str]) -> Table:
     return table_of_records(name, [(n, parse_json(line, name, n)) for n, line in numbered], "line")
 
 
-def _delimited(name: str, lines: list[str]) -> _Rows:
+def delimited(name: str, lines: list[str]) -> _Rows:
     """Splits by the separator that gives the first rows the most even width above 1."""
     if declared := re.fullmatch(r'"?sep=(.)"?', lines[0]):  # As Excel writes it.
         return list(_split(name, ["", *lines[1:]], declared[1]))

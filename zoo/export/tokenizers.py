@@ -1,6 +1,7 @@
 """The zoo's tokenizers as TensorFlow operations, which give the same ids."""
 
 import base64
+import functools
 import json
 import re
 import sys
@@ -21,6 +22,11 @@ from zoo.errors import InputError
 SPACE = r"[\s\p{Z}\x{0b}\x{1c}-\x{1f}\x{85}]"  # Python's; RE2's \s is ASCII alone.
 MARK = "\uffff\ufffe"  # Unicode keeps these two for a program's own use.
 
+_NO_VOCABULARY = {
+    "model": {"type": "WordLevel", "vocab": {}, "unk_token": ""},
+    "added_tokens": [],
+    "post_processor": None,
+}
 _Proto: Any = sentencepiece_model_pb2.ModelProto  # type: ignore[attr-defined]
 
 
@@ -85,7 +91,7 @@ class _WordPiece(_WithWholeTokens):
         super().__init__(_added_tokens(rules), [])
         model = rules["model"]
         self._unknown, self._longest = model["unk_token"], model["max_input_chars_per_word"]
-        self._letters = _table(_letter_rules(Tokenizer.from_str(json.dumps(rules))), MARK)
+        self._letters = _table(_letter_rules(json.dumps({**rules, **_NO_VOCABULARY})), MARK)
         self._vocabulary = _table(model["vocab"], -1, tf.int64)
         self._prefix = model["continuing_subword_prefix"]
 
@@ -189,8 +195,10 @@ def _added_tokens(rules: dict[str, Any]) -> dict[str, int]:
     return {token["content"]: token["id"] for token in rules["added_tokens"]}
 
 
-def _letter_rules(tokenizer: Any) -> dict[str, str]:
+@functools.cache
+def _letter_rules(tokenizer_json: str) -> dict[str, str]:
     """What each character becomes, if not itself; with spaces around any that stands alone."""
+    tokenizer: Any = Tokenizer.from_str(tokenizer_json)
     points = np.r_[1:0x7C, 0x7D:0xD800, 0xE000 : sys.maxunicode + 1]  # All but NUL and the bar.
     letters = list(map(chr, points))
     results = tokenizer.normalizer.normalize_str("|".join(letters)).split("|")

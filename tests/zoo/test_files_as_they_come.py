@@ -1,0 +1,139 @@
+"""Seeded properties: however a file was written, each reader gives back what went in."""
+
+import csv
+import gzip
+import io
+import json
+import random
+
+import pytest
+
+import zoo
+from zoo.data import lines
+
+pytestmark = pytest.mark.one_backend
+
+PIECES = [
+    "NA",
+    "null",
+    "dog",
+    "Straße",
+    "犬",
+    "3,5",
+    "a;b",
+    "it's",
+    'say "hi"',
+    "#",
+    "x\u2028y",
+    "x\fy",
+]
+
+
+def texts(chance, count, more=()):
+    return [
+        " ".join(chance.choices([*PIECES, *more], k=chance.randint(1, 4))) for _ in range(count)
+    ]
+
+
+def stored(chance, folder, name, text):
+    """In any encoding with a mark, with either line end, a last one or not, packed or not."""
+    text = text.removesuffix("\n" * chance.randint(0, 1))
+    text = text.replace("\n", chance.choice(["\n", "\r\n"]))
+    content = text.encode(chance.choice(["utf-8", "utf-8-sig", "utf-16"]))
+    is_packed = chance.random() < 0.3
+    (path := folder / (name + ".gz" * is_packed)).write_bytes(
+        gzip.compress(content) if is_packed else content
+    )
+    return path
+
+
+def table(chance, header, rows):
+    header = [chance.choice([name, name.upper(), f" {name.title()} "]) for name in header]
+    rows = [*[["My export"], []] * chance.randint(0, 1), header, *rows]
+    rows.insert(chance.randint(len(rows) - 3, len(rows)), [])
+    quoting = chance.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+    options = {"delimiter": chance.choice(",;"), "quoting": quoting, "lineterminator": "\n"}
+    csv.writer(file := io.StringIO(), **options).writerows(rows)
+    return file.getvalue()
+
+
+@pytest.fixture(params=range(25))
+def chance(request):
+    return random.Random(request.param)
+
+
+def test_labelled_texts(chance, tmp_path):
+    labels = chance.choices(["NA", "null", "pos"], k=9)
+    rows = list(zip(texts(chance, 9, ["a\nb", "a\tb"]), labels, strict=True))
+    records = "".join(
+        json.dumps({"Text": a, "label": b}, ensure_ascii=False) + "\n\n" for a, b in rows
+    )
+    for name, text in (("a.csv", table(chance, ["text", "label"], rows)), ("a.jsonl", records)):
+        assert list(zoo.LabelledTexts.from_file(stored(chance, tmp_path, name, text))) == rows
+
+
+def test_scores_and_bare_quotes(chance, tmp_path):
+    scores = [chance.randint(0, 50) / 10 for _ in range(9)]
+    sentences = ['"open', *texts(chance, 8, ['"open', 'close"'])]
+    rows = (f"{a}\t{str(b).replace('.', ',')}\n" for a, b in zip(sentences, scores, strict=True))
+    data = zoo.LabelledTexts.from_file(
+        stored(chance, tmp_path, "a.tsv", "text\tscore\n" + "".join(rows))
+    )
+    assert ([text for text, _ in data], data.scores) == (sentences, scores)
+
+
+def test_parallel_text(chance, tmp_path):
+    sides = texts(chance, 9, ["a\tb", "a\x85b"]), texts(chance, 9, ["a\x1cb"])
+    pairs = list(zip(*sides, strict=True))
+    paths = [
+        stored(chance, tmp_path, f"{i}.txt", "\n".join(side) + "\n") for i, side in enumerate(sides)
+    ]
+    assert list(zoo.ParallelText.from_files(*paths)) == pairs
+    path = stored(chance, tmp_path, "a.csv", table(chance, ["source", "target"], pairs))
+    assert list(zoo.ParallelText.from_tsv(path)) == pairs
+
+
+def test_conll(chance, tmp_path):
+    words = [piece for piece in PIECES if " " not in piece]
+    sentences = [
+        (tuple(chance.choices(words, k=size)), tuple(chance.choices(["O", "B-LOC"], k=size)))
+        for size in chance.choices(range(1, 6), k=9)
+    ]
+    gap, end = chance.choice(" \t"), chance.choice(["\n", "\n\n", "\t\n"])
+    blocks = ("".join(f"{w}{gap}{t}\n" for w, t in zip(*one, strict=True)) for one in sentences)
+    path = stored(chance, tmp_path, "a.conll", end.join(blocks))
+    assert list(zoo.TaggedSentences.from_file(path)) == sentences
+
+
+def squad(examples, indent=None):
+    paragraphs = [
+        {
+            "context": context,
+            "qas": [{"question": asked, "answers": [{"text": a, "answer_start": at}]}],
+        }
+        for asked, context, ((a, at),) in examples
+    ]
+    return json.dumps({"data": [{"paragraphs": paragraphs}]}, ensure_ascii=False, indent=indent)
+
+
+def test_squad(chance, tmp_path):
+    examples = [
+        ("NA", f"{text} dog", (("dog", len(text) + 1),)) for text in texts(chance, 5, ["a\nb"])
+    ]
+    path = stored(chance, tmp_path, "a.json", squad(examples, chance.choice([None, 2])) + "\n")
+    assert list(zoo.Questions.from_file(path)) == examples
+
+
+def test_squad_may_be_one_line_over_the_limit_for_lines(tmp_path):
+    (path := tmp_path / "train.json").write_text(
+        squad([("Who?", "Ada", (("Ada", 0),))]) + " " * lines.MAX_LINE_LENGTH
+    )
+    assert len(zoo.Questions.from_file(path)) == 1
+
+
+@pytest.mark.parametrize("kind", [zoo.LabelledTexts, zoo.Questions, zoo.TaggedSentences])
+def test_a_file_over_the_limit_is_refused_unread(tmp_path, kind):
+    with (tmp_path / "huge.txt").open("wb") as file:
+        file.truncate(lines.MAX_FILE_SIZE + 1)  # Reading it would complain of its zeros.
+    with pytest.raises(zoo.InputError, match="over 2 GB of text"):
+        kind.from_file(tmp_path / "huge.txt")

@@ -1,0 +1,149 @@
+# %% [markdown]
+# # Long sequences: blocks, LSH and reversible layers
+#
+# With 32,768 tokens and 8 heads, one layer's scores are 34 GB. There are three ways out, and they
+# combine: never hold all the scores, never compute most of them, and keep no activations for the
+# backward pass. We do each by hand, and then with the library. Nothing is downloaded.
+
+# %%
+import os
+import time
+
+import keras
+import matplotlib.pyplot as plt
+import numpy as np
+
+import keras_attn as ka
+
+SMALL = bool(os.environ.get("TUTORIAL_SMALL"))  # Only tries the code.
+keras.utils.set_random_seed(0)
+chance = np.random.default_rng(0)
+
+# %% [markdown]
+# ## Blocks
+#
+# A softmax seems to need a whole row of scores, for its maximum and its sum. But both can be kept
+# as running figures. Take the keys a block at a time, and whenever the maximum rises, scale down
+# what has been added up so far. The result is exact.
+
+# %%
+q, k, v = chance.normal(size=(3, 600, 16)).astype("float32")
+top, total, output = np.full((600, 1), -np.inf), 0.0, 0.0
+for start in range(0, 600, 100):
+    scores = q @ k[start : start + 100].T / np.sqrt(16)  # All that is ever held: 600 x 100.
+    new_top = np.maximum(top, scores.max(axis=1, keepdims=True))
+    fade, powers = np.exp(top - new_top), np.exp(scores - new_top)
+    total = total * fade + powers.sum(axis=1, keepdims=True)
+    output, top = output * fade + powers @ v[start : start + 100], new_top
+
+library = ka.attention(*(x[None, :, None] for x in (q, k, v)))[0, :, 0]
+np.testing.assert_allclose(keras.ops.convert_to_numpy(library), output / total, atol=1e-4)
+
+# %% [markdown]
+# `MultiHeadAttention` does this by itself on long inputs, in both directions, and skips the blocks
+# that are wholly masked. With a `window`, that is nearly all of them:
+
+# %%
+figure = ka.plots.mask(ka.window_mask(32, 6, causal=True))
+figure.savefig("7_window.png")
+figure
+
+# %% [markdown]
+# ## Hashing
+#
+# A window cannot see far. But a softmax is ruled by the few keys that point the query's way, so it
+# is enough to find those. Reformer's *locality-sensitive hashing* projects each vector on random
+# directions, and puts it in the bucket of the one that it matches best. Near vectors mostly share a
+# bucket. Sort by bucket, and the large scores gather along the diagonal, where a window finds them.
+
+# %%
+themes = chance.normal(size=(6, 16))
+x = themes[chance.integers(0, 6, 96)] + 0.2 * chance.normal(size=(96, 16))
+projected = x @ chance.normal(size=(16, 8))
+order = np.concatenate([projected, -projected], axis=1).argmax(axis=1).argsort(kind="stable")
+
+figure, panels = plt.subplots(1, 2, figsize=(7, 3.6), layout="constrained")
+for axes, rows, title in zip(panels, (x, x[order]), ("as given", "sorted by bucket"), strict=True):
+    axes.imshow((rows @ rows.T).clip(0), cmap="Blues")
+    axes.set(title=title, xlabel="key", ylabel="query")
+figure.savefig("7_buckets.png")
+
+# %% [markdown]
+# One hash can part two neighbours by bad luck, so `LSHAttention` takes several rounds. Here is
+# what each kind of attention costs as the input grows:
+
+# %%
+layers = {
+    "exact, by blocks": ka.MultiHeadAttention(4, causal=True),
+    "window of 256": ka.MultiHeadAttention(4, causal=True, window=256),
+    "LSH, 4 rounds": ka.LSHAttention(4, num_hashes=4, causal=True),
+}
+lengths = [128] if SMALL else [1024, 4096, 16_384, 32_768]
+figure, axes = plt.subplots(figsize=(5, 3), layout="constrained")
+for name, layer in layers.items():
+    layer(np.ones((1, 8, 128), "float32"))
+    forward, seconds = ka.InferenceFunction(layer, [layer]), []
+    for length in lengths:
+        x = chance.normal(size=(1, length, 128)).astype("float32")
+        forward(x)  # The first call compiles.
+        start = time.perf_counter()
+        forward(x)
+        seconds.append(time.perf_counter() - start)
+    axes.loglog(lengths, seconds, "o-", label=name)
+    print(f"{name:18}", *(f"{each:6.2f} s" for each in seconds))
+axes.set(xlabel="tokens", ylabel="seconds, forward")
+axes.legend()
+figure.savefig("7_time.png")
+
+# %% [markdown]
+# ## Reversible layers
+#
+# Training keeps each layer's activations for the backward pass, so memory grows with depth. Give
+# a block two streams, each of which adds a function of the other, and its input can be worked out
+# from its output. Then nothing needs to be kept, whatever the two functions are.
+
+# %%
+attend, feed_forward = np.tanh, np.sin  # Any two will do.
+x1, x2 = chance.normal(size=(2, 4))
+
+y1 = x1 + attend(x2)
+y2 = x2 + feed_forward(y1)
+
+x2_again = y2 - feed_forward(y1)
+x1_again = y1 - attend(x2_again)
+np.testing.assert_allclose([x1_again, x2_again], [x1, x2])
+
+# %% [markdown]
+# ## A Reformer
+#
+# Together they make a Reformer. Its test is to copy: a row holds a random word twice, and the model
+# must predict the second half. Each token has to find one other token far behind it, which no
+# window could do, and which the hash has to learn.
+
+# %%
+HALF, SYMBOLS = 8 if SMALL else 48, 32
+
+
+def rows_and_labels(count):
+    words = chance.integers(1, SYMBOLS, (count, HALF))
+    words[:, 0] = 0  # Marks the start.
+    rows = np.tile(words, 2)
+    return rows[:, :-1], np.where(np.arange(1, 2 * HALF) > HALF, rows[:, 1:], -1)
+
+
+embed = ka.TokenEmbedding(SYMBOLS, 64, ka.AxialPositions([2 * HALF]), scale=False, pad_id=None)
+lsh = ka.LSHAttention(num_heads=2, num_hashes=4, chunk_size=16)
+stack = ka.ReversibleEncoder(num_layers=1, attention=lsh, ffn_dim=64, causal=True)
+model = keras.Sequential([embed, stack, keras.layers.Dense(SYMBOLS)])
+optimizer = keras.optimizers.Adam(1e-2, beta_2=0.98)
+model.compile(optimizer, ka.TokenCrossentropy(pad_id=-1), metrics=[ka.TokenAccuracy(-1)])
+
+budget = ka.TrainingBudget(minutes=4, warmup_steps=50)
+model.fit(*rows_and_labels(16 if SMALL else 12_800), 16, callbacks=[budget], verbose=2)
+accuracy = model.evaluate(*rows_and_labels(64), verbose=0)[1]
+print(f"{accuracy:.1%} of the copied tokens are right; guessing gets {1 / (SYMBOLS - 1):.1%}")
+
+# %% [markdown]
+# Start with plain `MultiHeadAttention`: it is exact, and its memory is already linear. Add a window
+# if what matters is near, LSH if it is far and the time is too long, and reversible layers if the
+# stack is too deep for your memory.
