@@ -78,11 +78,10 @@ layers = {
     "window of 256": ka.MultiHeadAttention(4, causal=True, window=256),
     "LSH, 4 rounds": ka.LSHAttention(4, num_hashes=4, causal=True),
 }
-lengths = [128] if SMALL else [1024, 4096, 16_384, 32_768]
+lengths = [128] if SMALL else [1024, 4096, 16_384]
 figure, axes = plt.subplots(figsize=(5, 3), layout="constrained")
 for name, layer in layers.items():
-    layer(np.ones((1, 8, 128), "float32"))
-    forward, seconds = ka.InferenceFunction(layer, [layer]), []
+    forward, seconds = keras.Sequential([keras.Input((None, 128)), layer]).predict_on_batch, []
     for length in lengths:
         x = chance.normal(size=(1, length, 128)).astype("float32")
         forward(x)  # The first call compiles.

@@ -122,7 +122,10 @@ def lost_worker_as_error() -> Iterator[None]:
 
     try:
         yield
-    except (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError) as error:
+    except tf.errors.OpError as error:
+        kinds = tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError
+        if not isinstance(error, kinds) and "Collective ops is aborted" not in error.message:
+            raise
         raise ConnectionError("Lost contact with another worker. Start all again.") from error
 
 

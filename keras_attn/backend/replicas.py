@@ -13,7 +13,7 @@ import keras
 import tensorflow as tf
 
 from keras_attn.backend import shards
-from keras_attn.backend.devices import Devices, lost_worker_as_error
+from keras_attn.backend.devices import Devices
 from keras_attn.backend.shares import Share, sharing
 
 _CLIPS = ("clipnorm", "global_clipnorm", "clipvalue")
@@ -30,12 +30,11 @@ class Steps:
         self._graphs: dict[str, Callable[..., Any]] = {}
 
     def __call__(self, iterator: Any, is_own_shard: bool) -> Any:
-        with lost_worker_as_error() if self._devices.workers > 1 else contextlib.nullcontext():
-            logs = self._next(iterator, is_own_shard)
-            with contextlib.suppress(StopIteration):
-                for _ in range(self._model.steps_per_execution - 1):
-                    logs = self._next(iterator, is_own_shard)
-            return logs
+        logs = self._next(iterator, is_own_shard)
+        with contextlib.suppress(StopIteration):
+            for _ in range(self._model.steps_per_execution - 1):
+                logs = self._next(iterator, is_own_shard)
+        return logs
 
     def _next(self, iterator: Any, is_own_shard: bool) -> Any:
         batch = shards.next_shards(self._devices, iterator, is_own_shard)

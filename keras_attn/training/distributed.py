@@ -8,7 +8,7 @@ from typing import Any
 import keras
 
 from keras_attn.backend import NAME, compiling
-from keras_attn.backend.devices import Devices, splitting_any_batch
+from keras_attn.backend.devices import Devices, lost_worker_as_error, splitting_any_batch
 from keras_attn.backend.gradients import dense_step
 from keras_attn.backend.shares import CURRENT, WholeBatchLoss
 
@@ -156,9 +156,14 @@ class DistributedModel(keras.Model):
     def _loop(self) -> Iterator[None]:
         if NAME == "tensorflow" and self.devices.count == 1 and Devices().count > 1:
             raise ValueError("Make or load the model inside `strategy.scope()` too.")
+        scope: Any = contextlib.nullcontext()
+        if NAME == "jax":
+            scope = splitting_any_batch(self.devices)
+        elif self.devices.workers > 1:
+            scope = lost_worker_as_error()
         before, self._in_loop = self._in_loop, self._has_own_steps
         try:
-            with splitting_any_batch(self.devices) if NAME == "jax" else contextlib.nullcontext():
+            with scope:
                 yield
         finally:
             self._in_loop = before

@@ -15,6 +15,7 @@ pytestmark = [
 MODELS = {
     "classify": lambda: tiny.classifier()[0],
     "tag": lambda: tiny.bert("tag", labels=["O", "X"], family="roberta", num_positions=20)[0],
+    "embed": lambda: tiny.bert("embed", normalize=True)[0],
     "vit": lambda: tiny.vit()[0],
 }
 
@@ -22,9 +23,9 @@ MODELS = {
 def runner(path):
     if path.suffix == ".onnx":
         session = pytest.importorskip("onnxruntime").InferenceSession(path)
-        return lambda x: session.run(["logits"], x)[0]
+        return lambda x: session.run(None, x)[0]
     run = pytest.importorskip("ai_edge_litert.interpreter").Interpreter(str(path))
-    return lambda x: run.get_signature_runner()(**x)["logits"]
+    return lambda x: min(run.get_signature_runner()(**x).items())[1]  # "logits" or "hidden"
 
 
 @pytest.mark.parametrize("kind", MODELS)

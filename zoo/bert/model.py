@@ -150,7 +150,11 @@ class Bert(ZooModel):
         return self._pool(self.backbone(ids, mask, segments), mask)
 
     def _pool(self, hidden: Any, mask: Any) -> Any:
-        hidden, real, pooling = ops.cast(hidden, "float32"), mask[:, :, None], self.config.pooling
+        hidden, real, pooling = (
+            ops.cast(hidden, "float32"),
+            ops.expand_dims(mask, 2),
+            self.config.pooling,
+        )
         if pooling == "cls":
             vectors = hidden[:, 0]
         elif pooling == "max":

@@ -5,16 +5,17 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
-from zoo.errors import InputError
+from zoo.errors import InputError, first_line
 
 Arrays = dict[str, Any]
 
 _OPSET = 17
 _LARGEST_FILE = 2**31  # Both formats count their bytes in 32 bits.
-_PACKAGES = {"onnx": ("tf2onnx", "onnxruntime"), "litert": ("ai_edge_litert.interpreter",)}
+_PACKAGES = {"onnx": ("tf2onnx", "onnx", "onnxruntime"), "litert": ("ai_edge_litert.interpreter",)}
 
 
 def write(model: Any, path: Path, format: str) -> Iterator[tuple[str, Any, Any]]:
@@ -33,29 +34,55 @@ def write(model: Any, path: Path, format: str) -> Iterator[tuple[str, Any, Any]]
         tf.TensorSpec((None, *x.shape[1:]) if name == "pixels" else [None] * x.ndim, x.dtype, name)
         for name, x in samples[0].items()
     ]
-    function = tf.function(
-        lambda *x: _outputs(model, dict(zip(samples[0], x, strict=True))), specs, autograph=False
-    )
-    run = (_write_onnx if format == "onnx" else _write_litert)(function, path, *packages)
+
+    def outputs(*x: tf.Tensor) -> Arrays:
+        return _outputs(model, dict(zip(samples[0], x, strict=True)))
+
+    try:
+        convert = _write_onnx if format == "onnx" else _write_litert
+        run = convert(outputs, specs, model.weights, path, *packages)
+    except OSError:
+        raise
+    except Exception as error:  # Each converter and runtime has failures of its own.
+        reason = f"{first_line(error):.200}"
+        raise InputError(f"This model cannot be converted to {format}: {reason}") from error
     for sample in samples:
         found = run(sample)
         for name, expected in _outputs(model, sample).items():
             yield name, found[name], expected
 
 
-def _write_onnx(function: Any, path: Path, tf2onnx: Any, runtime: Any) -> Callable[[Arrays], Any]:
-    tf2onnx.convert.from_function(
-        function, function.input_signature, opset=_OPSET, output_path=str(path)
-    )
+def _write_onnx(
+    outputs: Any, specs: list[Any], weights: list[Any], path: Path, *packages: Any
+) -> Callable[[Arrays], Any]:
+    """The weights go through tf2onnx as inputs. As constants, ViT-B's would take it 15 GB."""
+    tf2onnx, onnx, runtime = packages
+    stand_ins = [tf.TensorSpec(w.shape, w.dtype, f"weight_{i}") for i, w in enumerate(weights)]
+
+    def with_weights(*x: tf.Tensor) -> Any:
+        with keras.StatelessScope(list(zip(weights, x[len(specs) :], strict=True))):
+            return outputs(*x[: len(specs)])
+
+    function = tf.function(with_weights, specs + stand_ins, autograph=False)
+    converted, _ = tf2onnx.convert.from_function(function, specs + stand_ins, opset=_OPSET)
+    graph, values = converted.graph, {s.name: w for s, w in zip(stand_ins, weights, strict=True)}
+    for entry in [entry for entry in graph.input if entry.name in values]:
+        graph.input.remove(entry)
+        graph.initializer.append(
+            onnx.numpy_helper.from_array(values[entry.name].numpy(), entry.name)
+        )
+    onnx.save(converted, str(path))
     session = runtime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
     return lambda sample: dict(zip(names, session.run(names, sample), strict=True))
 
 
-def _write_litert(function: Any, path: Path, runtime: Any) -> Callable[[Arrays], Any]:
-    graph = function.get_concrete_function()
+def _write_litert(
+    outputs: Any, specs: list[Any], weights: list[Any], path: Path, runtime: Any
+) -> Callable[[Arrays], Any]:
+    graph = tf.function(lambda *x: outputs(*x), specs, autograph=False).get_concrete_function()
     root = tf.Module()
-    root.weights = list(graph.variables)
+    root.weights = [weight.value for weight in weights]
     path.write_bytes(tf.lite.TFLiteConverter.from_concrete_functions([graph], root).convert())
     runner = runtime.Interpreter(model_content=path.read_bytes()).get_signature_runner()
     return lambda sample: runner(**sample)
