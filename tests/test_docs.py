@@ -1,20 +1,69 @@
+"""The manual's samples run, on the files that they name, with one step for each `fit`."""
+
 import re
+import shlex
+from pathlib import Path
 
 import pytest
+import typer
+from PIL import Image
 
-from tests.helpers import ROOT
+import zoo
+from keras_attn_cli.__main__ import app
+from tests import tiny
+from tests.helpers import BACKEND, ROOT
 
 pytestmark = pytest.mark.one_backend
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "tutorials/README.md"]
+FILES = {
+    **dict.fromkeys(["reviews.csv", "held_out.csv"], "text,label\nDull.,neg\nFine.,pos\n"),
+    "train.en": "A dog runs.\n",
+    "train.de": "Ein Hund rennt.\n",
+    "cola.tsv": "a\t1\t\tDogs run.\n",
+    "a.tsv": "a\tDogs\trun.\tfly.\tread.\t0\n",
+    "glove.6B.100d.txt": "the 0.1 0.2\ndog 0.3 0.4\n",
+}
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/layers.md", "docs/long-inputs.md"])
-def test_the_samples_about_layers_run(page):
-    samples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
-    names = {}
-    exec("".join(sample for sample in samples if "zoo" not in sample), names)
-    assert names["model"].compiled
+def samples(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+
+
+def with_needs(page):
+    needs_hub = re.search(r'"(google|sentence)[\w-]*/', "".join(samples(page, "python")))
+    return pytest.param(page, marks=[pytest.mark.hub] if needs_hub else [], id=page.name)
+
+
+@pytest.mark.filterwarnings("ignore:.*were cut there")
+@pytest.mark.parametrize("page", [with_needs(page) for page in PAGES if samples(page, "python")])
+def test_python_samples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, text in FILES.items():
+        Path(name).write_text(text)
+    for name in ("photo.jpg", "dog.jpg", "flowers/rose/1.jpg", "flowers/iris/1.jpg"):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (16, 16)).save(name)
+    if page.name == "export.md":
+        pytest.importorskip("tf2onnx" if BACKEND == "tensorflow" else "the TensorFlow backend")
+        tiny.translator()[0].export("served/1", "savedmodel", beam_size=1)
+        (model := tiny.classifier()[0]).save("reviews.keras")
+        model.export("reviews.onnx", "onnx")
+    fit = zoo.Translator.fit
+    for kind in (zoo.Translator, zoo.Bert, zoo.ViT):
+        monkeypatch.setattr(kind, "fit", lambda *x, **more: fit(*x, **{**more, "steps": 1}))
+    exec("".join(samples(page, "python")), {})
+
+
+def test_every_command_in_the_manual_is_understood():
+    text = "".join(sample for page in PAGES for sample in samples(page, "sh"))
+    lines = re.findall(r"^keras-attn ([^<#\n]*)", text.replace("\\\n", ""), re.MULTILINE)
+    assert len(lines) > 15
+    for line in lines:
+        command, words = typer.main.get_command(app), shlex.split(line)
+        while hasattr(command, "commands"):
+            command = command.commands[words.pop(0)]
+        command.make_context("keras-attn", words)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
