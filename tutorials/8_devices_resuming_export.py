@@ -39,7 +39,7 @@ def losses_of(model, **arguments):
     """Trains, and returns the logged loss after each step."""
     losses = []
     record = keras.callbacks.LambdaCallback(
-        on_train_batch_end=lambda _, x: losses.append(x["loss"])
+        on_train_batch_end=lambda _, logs: losses.append(logs["loss"])
     )
     model.fit(corpus, callbacks=[record], verbose=0, **arguments)
     return losses

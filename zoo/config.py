@@ -28,7 +28,7 @@ class Config:
     optimizer: Literal["muon", "adam"] = "adam"
     learning_rate: float = 1e-4
     warmup_steps: int = 150
-    weight_decay: Rate = 0.0
+    weight_decay: Rate = 0.0  # For the dense layers' matrices: not tables, biases or norms.
 
     def __post_init__(self) -> None:
         activation(self.activation)
@@ -52,14 +52,10 @@ class Config:
 
 
 def recipe_optimizer(config: Config, **adam_settings: Any) -> keras.Optimizer:
-    """Weight decay is for the hidden matrices: not for tables, biases or norms."""
     decay = config.weight_decay or None
     if config.optimizer == "adam":
-        adam = keras.optimizers.Adam(
-            config.learning_rate, weight_decay=decay, name=RECIPE, **adam_settings
-        )
-        adam.exclude_from_weight_decay(var_names=["^(?!kernel$)"])
-        return adam
+        rate = config.learning_rate
+        return keras.optimizers.Adam(rate, weight_decay=decay, name=RECIPE, **adam_settings)
     return keras.optimizers.Muon(
         config.learning_rate,
         adam_beta_2=0.98,

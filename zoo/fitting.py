@@ -14,10 +14,58 @@ from PIL import Image
 import keras_attn as ka
 from zoo.data.batching import Batches
 from zoo.errors import InputError, report
+from zoo.files import PathLike
 from zoo.resuming import Checkpoints
 
 
-class Cursor(keras.callbacks.Callback):
+def lead(
+    model: Any,
+    corpus: Any,
+    batch_size: int | None,
+    epochs: int,
+    limits: dict[str, Any],
+    checkpoints: Checkpoints | PathLike | None,
+    callbacks: list[Any],
+    arguments: dict[str, Any],
+) -> tuple[Any, int]:
+    """Returns the batches and epochs for Keras, and adds to its `callbacks` and `arguments`."""
+    if arguments.get("validation_split"):
+        raise InputError("For a corpus, pass the held-out part as `validation_data`.")
+    shuffle, arguments["shuffle"] = arguments.get("shuffle", True), False
+    layout = model._layout(shuffle, batch_size)
+    if shuffle:
+        layout["seed"] = int(model.devices.total(layout["seed"] * model.devices.is_chief))
+    batches = model._batches(corpus, layout, training=True)
+    if arguments.get("steps_per_epoch"):  # Keras's epochs are then not those of the data.
+        return batches.for_fit(), epochs
+    if limits["steps"] is not None:
+        needed = -(-limits["steps"] // len(batches))
+        epochs = min(epochs, arguments.get("initial_epoch", 0) + needed)
+    callbacks.insert(0, cursor := _Cursor(batches))
+    if checkpoints is not None:
+        store = checkpoints if isinstance(checkpoints, Checkpoints) else Checkpoints(checkpoints)
+        budgets = [each for each in callbacks if isinstance(each, ka.TrainingBudget)]
+        callbacks.append(saver := _Saver(store, batches, budgets))
+        settings = {**limits, "shuffle": shuffle, "batch_size given": batch_size}
+        step, is_finished = saver.restore(model, corpus, settings)
+        epoch, cursor.done_before = divmod(step, len(batches))
+        arguments["initial_epoch"] = epochs if is_finished else epoch
+    return batches.for_fit(), epochs
+
+
+class EpochsWithoutEnd(keras.callbacks.ProgbarLogger):
+    """Prints "Epoch 3" where Keras would print "Epoch 3/1000000"."""
+
+    def set_params(self, params: dict[str, Any]) -> None:
+        super().set_params({**params, "epochs": 1})
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        if self.verbose:
+            print(f"Epoch {epoch + 1}")
+        super().on_epoch_begin(epoch, logs)
+
+
+class _Cursor(keras.callbacks.Callback):
     """Ties the batches' order to the epoch's number, however often Keras has looked at them."""
 
     def __init__(self, batches: Batches) -> None:
@@ -34,7 +82,7 @@ class Cursor(keras.callbacks.Callback):
             raise StopIteration  # Keras takes it for the end of the epoch's data.
 
 
-class Saver(keras.callbacks.Callback):
+class _Saver(keras.callbacks.Callback):
     """Comes after the other callbacks, so that a checkpoint marks work that is wholly done."""
 
     def __init__(

@@ -94,6 +94,9 @@ class ZooModel(ka.TokenModel):
                 kwargs["metrics"] = recipe["metrics"]
             optimizer, loss = optimizer or recipe["optimizer"], loss or recipe["loss"]
             super().compile(optimizer, loss, *args, **kwargs)
+            inner = getattr(self.optimizer, "inner_optimizer", self.optimizer)
+            if inner.name == RECIPE and not inner.built:  # A file does not keep this setting.
+                inner.exclude_from_weight_decay(var_names=["^(?!kernel$)"])
             if not self.optimizer.built:  # A file saved before the first step then loads whole.
                 self.optimizer.build(self.trainable_variables)
 
@@ -137,49 +140,17 @@ class ZooModel(ka.TokenModel):
         if epochs is None:
             epochs = 1 if minutes is None and steps is None else _ENDLESS
         if is_corpus:
-            x, epochs = self._lead(x, batch_size, epochs, limits, checkpoints, callbacks, kwargs)
+            x, epochs = fitting.lead(
+                self, x, batch_size, epochs, limits, checkpoints, callbacks, kwargs
+            )
             batch_size = None
+        if epochs == _ENDLESS:
+            callbacks.append(fitting.EpochsWithoutEnd())
         try:
             return super().fit(x, y, batch_size, epochs, callbacks=callbacks, **kwargs)
         finally:
             if schedule:  # Also after Ctrl-C, or the next `fit` would start from a lower peak.
                 optimizer.learning_rate = peak
-
-    def _lead(
-        self,
-        corpus: Any,
-        batch_size: int | None,
-        epochs: int,
-        limits: dict[str, Any],
-        checkpoints: Checkpoints | PathLike | None,
-        callbacks: list[Any],
-        arguments: dict[str, Any],
-    ) -> tuple[Any, int]:
-        """Returns the batches and epochs for Keras, and adds to its `callbacks` and `arguments`."""
-        if arguments.get("validation_split"):
-            raise InputError("For a corpus, pass the held-out part as `validation_data`.")
-        shuffle, arguments["shuffle"] = arguments.get("shuffle", True), False
-        layout = self._layout(shuffle, batch_size)
-        if shuffle:
-            layout["seed"] = int(self.devices.total(layout["seed"] * self.devices.is_chief))
-        batches = self._batches(corpus, layout, training=True)
-        if arguments.get("steps_per_epoch"):  # Keras's epochs are then not those of the data.
-            return batches.for_fit(), epochs
-        if limits["steps"] is not None:
-            needed = -(-limits["steps"] // len(batches))
-            epochs = min(epochs, arguments.get("initial_epoch", 0) + needed)
-        callbacks.insert(0, cursor := fitting.Cursor(batches))
-        if checkpoints is not None:
-            store = (
-                checkpoints if isinstance(checkpoints, Checkpoints) else Checkpoints(checkpoints)
-            )
-            budgets = [each for each in callbacks if isinstance(each, ka.TrainingBudget)]
-            callbacks.append(saver := fitting.Saver(store, batches, budgets))
-            settings = {**limits, "shuffle": shuffle, "batch_size given": batch_size}
-            step, is_finished = saver.restore(self, corpus, settings)
-            epoch, cursor.done_before = divmod(step, len(batches))
-            arguments["initial_epoch"] = epochs if is_finished else epoch
-        return batches.for_fit(), epochs
 
     def evaluate(
         self, x: Any = None, y: Any = None, batch_size: int | None = None, **kwargs: Any

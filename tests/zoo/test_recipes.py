@@ -1,0 +1,58 @@
+"""What the recipes do to the data and the weights."""
+
+import keras
+import numpy as np
+import pytest
+
+import zoo
+from tests import tiny
+from tests.helpers import array, assert_close
+from zoo.vit.recipe import moved
+
+pytestmark = pytest.mark.one_backend
+
+
+def test_word_dropout_hides_only_words_and_only_in_training():
+    corpus = zoo.ParallelText(zip(tiny.sentences(300), tiny.sentences(300, 1), strict=True))
+    model = tiny.translator(word_dropout=0.25, batch_tokens=9000)[0]
+    config, layout = model.config, model._layout(False, None)
+    (clean, labels), (noisy, same) = (model._batches(corpus, layout, x)[0] for x in (False, True))
+    np.testing.assert_array_equal(labels, same)
+    for name in clean:
+        is_word, changed = clean[name] > config.end_id, clean[name] != noisy[name]
+        assert set(noisy[name][changed]) == {config.start_id}
+        assert changed.sum() == changed[is_word].sum() == pytest.approx(is_word.sum() / 4, rel=0.2)
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "muon"])
+def test_weight_decay_spares_tables_biases_and_norms_also_after_loading(optimizer, tmp_path):
+    model = tiny.translator(weight_decay=0.5, optimizer=optimizer, learning_rate=0.1)[0]
+    model.compile()
+    model.save(tmp_path / "m.keras")
+    model = zoo.load(tmp_path / "m.keras")
+    before = model.get_weights()
+    model.optimizer.apply([keras.ops.zeros_like(weight) for weight in model.weights], model.weights)
+    for weight, old in zip(model.weights, before, strict=True):
+        assert_close(array(weight), old * (0.95 if weight.name == "kernel" else 1))
+
+
+def test_images_are_shifted_by_whole_pixels_and_mirrored():
+    pixels = np.zeros((400, 16, 16, 1), "float32")
+    pixels[:, 8, 4] = 1
+    config = zoo.ViTConfig(shift=0.125, flip=True)
+    _, rows, columns, _ = np.nonzero(moved(config, np.random.default_rng(0), pixels) == 1)
+    assert (len(rows), set(rows)) == (400, {6, 7, 8, 9, 10})
+    assert set(columns) == {2, 3, 4, 5, 6, 9, 10, 11, 12, 13}
+
+
+def test_precision_and_starting_anew_on_the_command_line(command, tmp_path):
+    tiny.translator(optimizer="adam")[0].save("start.keras")
+    line = "train translator --source a.en --target a.de --model start.keras --output m.keras"
+    (tmp_path / "m.keras.checkpoints").mkdir()
+    (tmp_path / "m.keras.checkpoints/step-000000001.keras").write_text("damaged")
+    assert "is damaged" in command(f"{line} --steps 3")[2]
+    assert command(f"{line} --steps 3 --precision bfloat16 --restart")[0] == 0
+    trained, widened = zoo.load("m.keras"), zoo.load("m.keras", dtype="float32")
+    assert (trained.encoder.compute_dtype, widened.encoder.compute_dtype) == ("bfloat16", "float32")
+    assert (int(trained.optimizer.iterations), keras.config.dtype_policy().name) == (3, "float32")
+    np.testing.assert_array_equal(trained.get_weights()[0], widened.get_weights()[0])
