@@ -29,7 +29,7 @@ def check(name, by_hand, library):
 # softmax turns each query's scores into weights that add up to 1.
 #
 # To see it work, we set the vectors ourselves. Their four features mean animal, action, place and
-# other. "it" and "ran" ask for an animal, and "dog" asks what it did.
+# other. "it" asks for an animal, "ran" for an animal and a place, "dog" and "home" for an action.
 
 # %%
 words = ["the", "dog", "ran", "home", "it"]

@@ -76,9 +76,8 @@ def train_classifier(embedding):
             keras.layers.Dense(len(TOPICS), activation="softmax"),
         ]
     )
-    model.compile(
-        keras.optimizers.Adam(5e-4), "sparse_categorical_crossentropy", None, ["accuracy"]
-    )
+    optimizer = keras.optimizers.Adam(5e-4)
+    model.compile(optimizer, "sparse_categorical_crossentropy", metrics=["accuracy"])
     history = model.fit(*train, epochs=1 if SMALL else 10, validation_data=test, verbose=0)
     return history.history["val_accuracy"]
 
@@ -105,7 +104,8 @@ if path is None:
 
 vectors = zoo.WordVectors.from_file(path, vocabulary)
 print(f"coverage {vectors.coverage:.1%}; missing: {vectors.missing[:5]}")
-curves["frozen word vectors"] = train_classifier(vectors.embedding(True, positions="sinusoidal"))
+embedding = vectors.embedding(frozen=True, positions="sinusoidal")
+curves["frozen word vectors"] = train_classifier(embedding)
 
 figure, axes = plt.subplots(figsize=(5, 3), layout="constrained")
 for name, curve in curves.items():

@@ -129,9 +129,9 @@ draw(results, "length", "milliseconds a step", "4_time.png", log=True)
 # | parity over 16 and 256 tokens | 57%, 50% | 100%, 100% |
 # | a step on rows of 16 and of 4,096 tokens | 17 ms, 188 ms | 17 ms, 1,009 ms |
 #
-# The Transformer wins at reaching far back, where the LSTM, in these 300 steps, never gets past
-# guessing. The LSTM wins outright at keeping count: it learns the rule, and the rule holds for rows
-# 16 times as long as any it has seen. Our one-layer Transformer does not even learn the short rows.
+# The Transformer wins at reaching far back, where in these 300 steps the LSTM learns nothing on the
+# long rows. The LSTM wins outright at keeping count: it learns the rule, which holds for rows 16
+# times as long as any it has seen. Our one-layer Transformer does not even learn the short rows.
 #
 # On time, the LSTM loses although it does less arithmetic, because a long row of small steps keeps
 # no processor busy. But its time only doubles with a row's length, where attention's quadruples,

@@ -33,10 +33,11 @@ captions = [english for english, _ in zoo.ParallelText.multi30k()][: 300 if SMAL
 
 # %%
 documents = zoo.Documents(captions)
-sizes = {"num_layers": 1, "optimizer": "adam"} if SMALL else {"learning_rate": 4e-3}
-bert = zoo.Bert.from_corpus(documents, "tiny", vocab_size=3000, batch_size=64, **sizes)
+sizes = {"num_layers": 1, "optimizer": "adam"} if SMALL else {"learning_rate": 1e-3}
+no_dropout = {"dropout": 0.0, "attention_dropout": 0.0}  # It has no time to learn by heart.
+bert = zoo.Bert.from_corpus(documents, "tiny", vocab_size=3000, **no_dropout, **sizes)
 bert.compile()
-bert.fit(documents, minutes=2.5, steps=2 if SMALL else None, verbose=2)
+bert.fit(documents, minutes=3, steps=2 if SMALL else None, verbose=2)
 bert.save("tiny-bert.keras")
 
 for text in ("A man is playing the [MASK] on stage.", "Two dogs [MASK] through the snow."):
@@ -46,17 +47,18 @@ for text in ("A man is playing the [MASK] on stage.", "Two dogs [MASK] through t
 # ## Fine-tuning
 #
 # Every task goes the same way: load the encoder with a new head, and train all of it a little. We
-# hold a fifth of the examples back for the score.
+# hold the first fifth of the examples back, for the score and to look at. A model of two layers and
+# three minutes gets a good part of them wrong.
 
 
 # %%
-def fine_tune(task, kind, examples):
-    examples = examples[: 20 if SMALL else 2500]
+def fine_tune(task, kind, examples, epochs=3):
+    examples = examples[: 20 if SMALL else 8000]
     train, test = kind(examples[len(examples) // 5 :]), kind(examples[: len(examples) // 5])
     labels = getattr(train, "labels", None)
-    model = zoo.load("tiny-bert.keras", task, labels, learning_rate=1e-3, warmup_steps=10)
+    model = zoo.load("tiny-bert.keras", task, labels, learning_rate=5e-4, warmup_steps=30)
     model.compile()
-    model.fit(train, epochs=1 if SMALL else 3, verbose=0)
+    model.fit(train, epochs=1 if SMALL else epochs, verbose=0)
     print({name: round(score, 1) for name, score in model.score(test).items()})
     return model
 
@@ -79,7 +81,8 @@ for number, caption in enumerate(captions):
     other = caption if number % 2 else random.choice(captions)
     pairs.append(((halves(caption)[0], halves(other)[1]), "same" if number % 2 else "mixed"))
 model = fine_tune("classify", zoo.LabelledTexts, pairs)
-print(model.classify([("A man is playing", "a guitar."), ("A man is playing", "are running.")]))
+for pair, label in pairs[:4]:
+    print(pair, f"is {label}; the model says {model.classify(pair).label}")
 
 # %% [markdown]
 # ### Sentences
@@ -97,7 +100,8 @@ def swapped(caption):
 
 sentences = [(c, "fine") if n % 2 else (swapped(c), "swapped") for n, c in enumerate(captions)]
 model = fine_tune("classify", zoo.LabelledTexts, sentences)
-print(model.classify(["A dog runs on the beach.", "A dog the on runs beach."]))
+for text, label in sentences[:4]:
+    print(f"{text!r} is {label}; the model says {model.classify(text).label}")
 
 # %% [markdown]
 # ### Answers
@@ -108,14 +112,16 @@ print(model.classify(["A dog runs on the beach.", "A dog the on runs beach."]))
 # %%
 COLOURS = "red blue green yellow black white orange pink brown purple gray".split()
 CLOTHES = "shirt jacket hat dress pants shorts coat helmet".split()
+GARMENT = re.compile(rf"\b({'|'.join(COLOURS)}) ({'|'.join(CLOTHES)})\b")
 questions = [
     (f"What color is the {found[2]}?", caption, [(found[1], found.start())])
     for caption in captions
-    for found in re.finditer(rf"\b({'|'.join(COLOURS)}) ({'|'.join(CLOTHES)})\b", caption)
+    for found in GARMENT.finditer(caption)
+    if SMALL or len(GARMENT.findall(caption)) > 1  # With one garment, the question is not needed.
 ]
-model = fine_tune("answer", zoo.Questions, questions)
-context = "A woman in a green coat and a white hat waits for the bus."
-print(model.answer(["What color is the coat?", "What color is the hat?"], context))
+model = fine_tune("answer", zoo.Questions, questions, epochs=15)
+for question, context, _ in questions[:4]:
+    print(context, question, model.answer(question, context).text)
 
 # %% [markdown]
 # ### Tags
@@ -126,8 +132,9 @@ print(model.answer(["What color is the coat?", "What color is the hat?"], contex
 TAGS = dict.fromkeys(COLOURS, "B-COLOR") | dict.fromkeys(CLOTHES, "B-CLOTHING")
 split = (re.findall(r"\w+|[.,]", caption) for caption in captions)
 tagged = [(words, [TAGS.get(word, "O") for word in words]) for words in split]
-model = fine_tune("tag", zoo.TaggedSentences, tagged)
-print([(span.text, span.label) for span in model.tag(context)])
+model = fine_tune("tag", zoo.TaggedSentences, tagged, epochs=1)
+spans = model.tag("A woman in a green coat and a white hat waits for the bus.")
+print([(span.text, span.label) for span in spans])
 
 # %% [markdown]
 # ## What does "it" look at?

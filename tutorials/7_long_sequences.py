@@ -116,8 +116,8 @@ np.testing.assert_allclose([x1_again, x2_again], [x1, x2])
 # ## A Reformer
 #
 # Together they make a Reformer. Its test is to copy: a row holds a random word twice, and the model
-# must predict the second half. Each token has to find one other token far behind it, which no
-# window could do, and which the hash has to learn.
+# must predict the second half. Each token has to find one other token far behind it. A window
+# would have to be as wide as the word; the hash learns to do it with chunks of 16.
 
 # %%
 HALF, SYMBOLS = 8 if SMALL else 48, 32

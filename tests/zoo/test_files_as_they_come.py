@@ -137,3 +137,70 @@ def test_a_file_over_the_limit_is_refused_unread(tmp_path, kind):
         file.truncate(lines.MAX_FILE_SIZE + 1)  # Reading it would complain of its zeros.
     with pytest.raises(zoo.InputError, match="over 2 GB of text"):
         kind.from_file(tmp_path / "huge.txt")
+
+
+def written(tmp_path, name, text):
+    (tmp_path / name).write_text(text, encoding="utf-8")
+    return tmp_path / name
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.tsv", 'My reviews\ntext\tlabel\n"a\tpos\nb\tneg\t\nc"\tneg\n'),
+        ("a.csv", 'Sentiment,\ntext,label\n"""a",pos\nb,neg\n"c""",neg\n'),
+        ("a.csv", 'text,label\n"""a",pos\n\ufefftext,label\nb,neg\n"c""",neg\n'),
+    ],
+)
+def test_titles_and_repeated_headers_are_no_examples(tmp_path, name, text):
+    data = zoo.LabelledTexts.from_file(written(tmp_path, name, text))
+    assert list(data) == [('"a', "pos"), ("b", "neg"), ('c"', "neg")]
+
+
+def test_a_title_that_looks_like_data_is_reported(tmp_path):
+    path = written(tmp_path, "a.csv", "Exported:,Monday\ntext,label\na,pos\n")
+    with pytest.warns(zoo.DataWarning, match="above the header on line 2"):
+        assert list(zoo.LabelledTexts.from_file(path)) == [("a", "pos")]
+
+
+@pytest.mark.parametrize(
+    "header",
+    ["", "English,German\n", "Source Text,target_text\n", "en-US,de-DE\n", "Title,\neng,deu\n"],
+)
+def test_headers_of_parallel_text(tmp_path, header):
+    path = written(tmp_path, "a.csv", f"{header}he,er\n{header.partition('Title')[0]}she,sie\n")
+    assert list(zoo.ParallelText.from_tsv(path)) == [("he", "er"), ("she", "sie")]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (
+            "a.csv",
+            'sep=;\nMy corpus;;\nsentence_idx;word;tag\n1;Ada;B-PER\n1;"""";O\n2;Bob;B-PER\n',
+        ),
+        ("a.tsv", 's1\tAda\tB-PER\ns1\t""""\tO\ns2\tBob\tB-PER\n'),
+        ("a.tsv", 'word\tentity\nAda\tB-PER\n"\tO\n\nBob\tB-PER\n'),
+    ],
+)
+def test_sentence_columns_and_headers_of_tagged_words(tmp_path, name, text):
+    data = zoo.TaggedSentences.from_file(written(tmp_path, name, text))
+    assert list(data) == [(("Ada", '"'), ("B-PER", "O")), (("Bob",), ("B-PER",))]
+
+
+@pytest.mark.parametrize(
+    ("read", "text", "message"),
+    [
+        (
+            zoo.TaggedSentences.from_file,
+            "words,labels\nAda ran,B-PER O\n",
+            "line 2.*not one word's",
+        ),
+        (zoo.TaggedSentences.from_file, 'tokens,ner_tags\n"[a, b]","[1, 0]"\n', "not one word's"),
+        (zoo.LabelledTexts.from_file, "tweet_id,text\n1,a\n2,b\n", "give `label_column`"),
+        (zoo.ParallelText.from_tsv, "", "is empty"),
+    ],
+)
+def test_tables_of_another_shape_are_refused(tmp_path, read, text, message):
+    with pytest.raises(zoo.InputError, match=message):
+        read(written(tmp_path, "a.csv", text))

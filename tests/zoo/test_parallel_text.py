@@ -106,7 +106,7 @@ def test_tsv(tmp_path, content, columns):
     [
         ("a\tb\nc\td\te\n", None, "line 2: 3 columns"),
         ("a\tb\tc\n", None, "--columns"),
-        ("a,b\n", None, "1 tab-separated"),
+        ("a,b\n", None, "1 column"),
         ("a\tb\n", [0, 1], "Numbers start at 1"),
         ("a\tb\n", ["a", "de"], "no column 'de'"),
         ("\n", None, "is empty"),

@@ -32,7 +32,9 @@ FORMS = {
     "windows": ("\ufeff8 3\r\n" + text(end="\r\n").rstrip()).encode(),
     "utf-16": ("8 3\n" + text()).encode("utf-16"),
     "decimal commas": text().replace(".", ",").encode(),
-    "spaces in words, and repeats": (text() + ". . . 1 2 3\nthe 0 0 0\n").encode(),
+    "spaces in words, and repeats": (
+        text() + ". . . 1 2 3\nthe 2.0 1 2 3\n  0.25 2 3\nthe 0 0 0\n"
+    ).encode(),
     "word2vec": binary(),
     "word2vec without line ends": binary(b""),
 }
@@ -66,6 +68,13 @@ def test_random_tables_survive(read, seed):
         np.testing.assert_array_equal(read(content, words).table, table)
 
 
+def test_a_word_in_another_encoding_is_reported(read):
+    content = "2 1\nthe 1.5\nstraße 2.5\n".encode("cp1252")
+    with pytest.warns(zoo.DataWarning, match="Skipped 1 word.*line 3"):
+        read(content, ["the"])
+    assert read(content, ["straße"], encoding="cp1252").table.tolist() == [[2.5]]
+
+
 def test_coverage_and_case(read):
     with pytest.warns(zoo.DataWarning, match=r"covers 50\.0%.*lacks 2, such as 'THE', 'cow'"):
         assert read(FORMS["glove"], {"the": 1, "THE": 2, "The": 3, "cow": 5}).found.sum() == 2
@@ -78,14 +87,13 @@ def test_coverage_and_case(read):
     [
         (b"", "is empty"),
         (FORMS["glove"][:-15], "line 8: expected a word and 3 numbers"),
-        (FORMS["glove"] + b"cow 0.1 0.2 0.3 0.4", "line 9: expected a word and 3"),
+        (FORMS["glove"] + b"cow 0.15 0.2 0.3 0.4", "line 9: expected a word and 3"),
         (b"9 3\n" + FORMS["glove"], "has 8 words, but its first line says 9"),
         (FORMS["word2vec"][:-5], "cut off or damaged at word 8 of 8"),
         (b"the 1 nan 3\n", "not finite"),
         (b"cow 1 2 3\n", "has none of the 8 words"),
         (b"the,1,2\nnull,3,4\n", "line 1: expected a word and its numbers"),
         (b"PK\x03\x04 and so on", "zip archive"),
-        ("2 1\nthe 1.5\nstraße 2.5\n".encode("cp1252"), "line 3: not utf-8"),
     ],
 )
 def test_bad_files(read, content, message):

@@ -1,5 +1,6 @@
 """Texts and pairs with a class or a score, and multiple-choice questions."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -37,9 +38,10 @@ _PAIRS = (
 )
 _LABELS = {"label", "labels", "class", "category", "sentiment", "target", "score", "rating"}
 _COUNTERS = {"", "id", "idx", "index", "no", "row", "unnamed0"}
+_ID = re.compile(r"[_ ](?i:id)$|[a-z]I[dD]$")
 _CONTEXTS = {"context", "question", "prompt", "startphrase", "ctx"}
 _CHOICES = {"choices", "endings", "options"} | {
-    f"{stem}{mark}" for stem in ("choice", "ending", "option") for mark in "0123456789abcde"
+    f"{stem}{mark}" for stem in ("choice", "ending", "option") for mark in "0123456789abcdefghij"
 }
 _ANSWERS = {"label", "answer"}
 
@@ -85,7 +87,8 @@ class LabelledTexts(Examples[tuple[Text, str]]):
         if not texts and len(table.guess(_TEXTS)) == 1:
             texts = table.guess(_TEXTS)
         others = set(range(table.width)) - set(texts)
-        if label_column is None and len(others) == 1 and not table.guess(_COUNTERS):
+        has_ids = table.guess(_COUNTERS) or any(map(_ID.search, table.header or ()))
+        if label_column is None and len(others) == 1 and not has_ids:
             label_column = others.pop() + 1
         label = one_column(table, label_column, "label_column", _LABELS)
         if not texts and table.width == 2:

@@ -23,7 +23,7 @@ _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
     (codecs.BOM_UTF8, "utf-8-sig"),
 )
-_UNDECODED = re.compile("[\x00\udc80-\udcff]")
+UNDECODED = re.compile("[\x00\udc80-\udcff]")
 
 
 def read_lines(source: PathLike | BinaryIO, encoding: str | None = None) -> Iterator[str]:
@@ -39,7 +39,7 @@ def read_lines(source: PathLike | BinaryIO, encoding: str | None = None) -> Iter
     >>> list(zoo.read_lines(io.BytesIO(b"one\\r\\n\\r\\ntwo")))
     ['one', '', 'two']
     """
-    return _lines(source, encoding, MAX_LINE_LENGTH)
+    return lines_of(source, encoding, MAX_LINE_LENGTH)
 
 
 def read_all_lines(path: PathLike, encoding: str | None) -> list[str]:
@@ -51,7 +51,7 @@ def read_all_lines(path: PathLike, encoding: str | None) -> list[str]:
     if os.path.isfile(path) and os.path.getsize(path) > MAX_FILE_SIZE:
         raise refusal
     lines, size = [], 0
-    for line in _lines(path, encoding, MAX_FILE_SIZE):
+    for line in lines_of(path, encoding, MAX_FILE_SIZE):
         if (size := size + len(line) + 1) > MAX_FILE_SIZE:
             raise refusal
         lines.append(line)
@@ -87,13 +87,20 @@ def require_rereadable(*paths: PathLike) -> None:
             raise InputError(f"{path} must be a file, not a folder or a pipe: it is read twice.")
 
 
-def _lines(source: PathLike | BinaryIO, encoding: str | None, longest: int) -> Iterator[str]:
+def lines_of(
+    source: PathLike | BinaryIO,
+    encoding: str | None,
+    longest: int = MAX_LINE_LENGTH,
+    strict: bool = True,
+) -> Iterator[str]:
+    """Unless `strict`, a byte that cannot be decoded stays in its line, for `UNDECODED` to find."""
     name = _name(source)
     with opened(source) as raw:
         text = _decoded(raw, encoding)
         try:
             for number, line in enumerate(iter(lambda: text.readline(longest + 1), ""), 1):
-                _check_line(line, name, number, text.encoding, longest)
+                if strict or len(line) > longest or "\0" in line:
+                    _check_line(line, name, number, text.encoding, longest)
                 yield line.rstrip("\r\n")
         finally:
             if not text.closed:
@@ -122,7 +129,7 @@ def _check_line(line: str, name: str, number: int, encoding: str, longest: int) 
         raise InputError(
             f"{name}, line {number}: longer than {longest:,} characters. Put one text on each line."
         )
-    if found := _UNDECODED.search(line):
+    if found := UNDECODED.search(line):
         likely = "utf-16-le" if found.group() == "\x00" else "cp1252"
         raise InputError(
             f"{name}, line {number}: not {encoding} text. Save it as UTF-8, or name its "

@@ -1,19 +1,24 @@
 """Parallel text, from files, a table, a list or a data set."""
 
 import itertools
+import locale
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from zoo.data.downloads import multi30k_files
 from zoo.data.lines import read_all_lines, read_lines, require_rereadable
-from zoo.data.tables import delimited, format_of
+from zoo.data.tables import delimited, format_of, plain, split_off_header
 from zoo.data.tfds import tfds_records
 from zoo.errors import InputError
 from zoo.files import PathLike
 
 Pair = tuple[str, str]
 
-_HEADERS = {("source", "target"), ("src", "tgt"), ("src", "trg")}
+_ROLES = [re.compile(f"({role})(text|sentence)?") for role in ("source|src", "target|tgt|trg")]
+_LANGUAGES = {re.split("[_.@-]", alias)[0] for alias in locale.locale_alias} - {"c"} | {
+    *("ara", "ces", "deu", "fra", "ita", "jpn", "kor", "nld", "por", "rus", "spa", "zho"),
+    *("hindi", "ukrainian", "vietnamese"),
+}
 # What a spreadsheet makes of a cell that has quotes in it. Any other quote is part of the text,
 # unless every cell is quoted.
 _QUOTED_CELL = re.compile(r'"[^"]*(?:""[^"]*)+"')
@@ -78,7 +83,8 @@ class ParallelText:
         Args:
             path: The file.
             columns: The source and the target column: numbers from 1, or names in the first row.
-                Not needed for two columns, with no header or with "source" and "target".
+                Not needed for two columns, or where a header names source and target, or two
+                languages.
             encoding: As in `read_lines`.
         """
         if columns is not None and not len(columns) == len(set(columns)) == 2:
@@ -143,57 +149,64 @@ def _tsv_pairs(
     else:
         lines = enumerate(read_lines(path, encoding), start=1)
         rows = ((number, line.split("\t")) for number, line in lines if line.strip())
+    given = {plain(column) for column in columns or () if isinstance(column, str)}
+
+    def likeness(cells: list[str]) -> int:
+        by_role, by_language = len(_by_role(cells)), len({*filter(_is_language, cells)}) >= 2
+        return max(len(given & set(map(plain, cells))), by_role, by_language)
+
+    header, rows = split_off_header(str(path), rows, likeness)
     start = list(itertools.islice(rows, _ROWS_TO_LOOK_AT))
     if not start:
         raise InputError(f"{path} is empty.")
-    named = [{_name(c) for c in columns if isinstance(c, str)}] if columns else []
-    headers = [*filter(None, named), *map(set, _HEADERS)]
-    # What stands above a header is a title.
-    found = (i for i, (_, row) in enumerate(start) if any(h <= {*map(_name, row)} for h in headers))
-    (first_number, first), *rest = start[next(found, 0) :]
-    rows = itertools.chain(rest, rows)
-    all_quoted = all(_ANY_QUOTED_CELL.fullmatch(c) for _, row in rest or start for c in row)
-    quoted = _ANY_QUOTED_CELL if all_quoted else _QUOTED_CELL
-    (source, target), is_header = _find_columns(f"{path}, line {first_number}", first, columns)
-    for number, cells in itertools.chain([] if is_header else [(first_number, first)], rows):
-        if len(cells) != len(first):
+    all_quoted = all(_ANY_QUOTED_CELL.fullmatch(c) for _, row in start[1:] or start for c in row)
+    quoted, first = _ANY_QUOTED_CELL if all_quoted else _QUOTED_CELL, header or start[0][1]
+    source, target = _find_columns(f"{path}, line {start[0][0]}", header, len(first), columns)
+    for number, cells in itertools.chain(start, rows):
+        if len(cells) < len(first) or any(cell.strip() for cell in cells[len(first) :]):
             raise InputError(
-                f"{path}, line {number}: {len(cells)} columns, but line {first_number} has "
-                f"{len(first)}. {_CSV_ADVICE if is_csv else _TSV_ADVICE}"
+                f"{path}, line {number}: {len(cells)} columns, but the first row has {len(first)}. "
+                f"{_CSV_ADVICE if is_csv else _TSV_ADVICE}"
             )
         pair = cells[source], cells[target]
         yield pair if is_csv else (_unquoted(pair[0], quoted), _unquoted(pair[1], quoted))
 
 
 def _find_columns(
-    place: str, first: list[str], columns: Sequence[int | str] | None
-) -> tuple[list[int], bool]:
-    """The indices of the source and the target, and whether the first row is a header."""
-    names = [_name(cell) for cell in first]
-    header = next((header for header in _HEADERS if set(header) <= set(names)), None)
-    if columns is None and header is None and len(first) != 2:
-        raise InputError(
-            f"{place}: {len(first)} tab-separated column(s), not 2. Separate source and target "
-            "with a tab, or choose among more columns, as in --columns 1,2."
-        )
+    place: str, header: list[str] | None, width: int, columns: Sequence[int | str] | None
+) -> list[int]:
+    """The indices of the source and the target."""
+    names = [plain(cell) for cell in header or ()]
+    if columns is None:
+        languages = [index for index, cell in enumerate(header or ()) if _is_language(cell)]
+        if found := _by_role(names) or (languages if len(languages) == 2 else []):
+            return found
+        if width != 2:
+            raise InputError(
+                f"{place}: {width} column(s), not 2. Separate source and target with a tab, or in "
+                "a .csv file with a comma; or choose among more columns, as in --columns 1,2."
+            )
     indices = []
-    for column in columns or header or (1, 2):
-        if isinstance(column, str) and _name(column) in names:
-            indices.append(names.index(_name(column)))
-        elif not isinstance(column, str) and 1 <= column <= len(first):
+    for column in columns or (1, 2):
+        if isinstance(column, str) and plain(column) in names:
+            indices.append(names.index(plain(column)))
+        elif not isinstance(column, str) and 1 <= column <= width:
             indices.append(column - 1)
         else:
-            raise InputError(f"{place}: no column {column!r} among {first}. Numbers start at 1.")
-    # Two codes such as "en" and "de" name the languages.
-    codes = {first[index].strip() for index in indices}
-    has_codes = len(codes) == 2 and all(re.fullmatch(r"[a-z]{2}|[A-Z]{2}", code) for code in codes)
-    return indices, has_codes or header is not None or any(
-        isinstance(c, str) for c in columns or ()
-    )
+            among = header or f"the {width} without a header"
+            raise InputError(f"{place}: no column {column!r} among {among}. Numbers start at 1.")
+    return indices
 
 
-def _name(cell: str) -> str:
-    return cell.strip().strip('"').lower()
+def _by_role(cells: list[str]) -> list[int]:
+    found = [[i for i, cell in enumerate(cells) if role.fullmatch(plain(cell))] for role in _ROLES]
+    return [each[0] for each in found] if all(found) else []
+
+
+def _is_language(cell: str) -> bool:
+    """As in "de", "de-DE" or "German"."""
+    found = re.fullmatch(r"([a-z]+)([-_][a-z]{2,4})?", cell.strip(' "').lower())
+    return found is not None and found[1] in _LANGUAGES
 
 
 def _unquoted(cell: str, quoted: re.Pattern[str]) -> str:

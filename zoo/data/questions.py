@@ -96,6 +96,7 @@ def _located(answer: Any, context: str, place: str) -> Answer:
     places = [found.start() for found in re.finditer(f"(?={re.escape(text)})", context) if text]
     if not places:
         raise InputError(f"{place}: the answer {text!r:.60} is not in its context.")
+    start = int(start) if isinstance(start, str) and start.strip().isdecimal() else start
     if not isinstance(start, numbers.Integral):  # The "12" of "in 2012 he was 12" is a whole word.
         word = re.search(rf"(?<!\w){re.escape(text)}(?!\w)", context)
         return text, word.start() if word else places[0]

@@ -7,18 +7,21 @@ import itertools
 import json
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from zoo.data.lines import MAX_LINE_LENGTH, read_all_lines
-from zoo.errors import InputError
+from zoo.errors import InputError, report
 from zoo.files import PathLike
 
 Column = int | str
-_Rows = list[tuple[int, list[Any]]]
+Row = tuple[int, list[Any]]
+_Rows = list[Row]
 
+SEPARATOR_LINE = re.compile(r'"?sep=(.)"?')  # As Excel writes it.
 _ROWS_TO_LOOK_AT = 50
+_LONGEST_TITLE = 3  # In rows that are as full as the data's.
 
 
 @dataclasses.dataclass
@@ -78,14 +81,14 @@ def read_table(path: PathLike, encoding: str | None, names: Collection[str]) -> 
 
     rows = delimited(str(path), lines)
     width = _usual_width(rows)
-    header = None
-    for index, (_, cells) in enumerate(rows[:_ROWS_TO_LOOK_AT]):
-        if len(cells) == width and _is_header(cells, rows, names):
-            header, rows = [cell.strip() for cell in cells], rows[index + 1 :]
-        if header or (len(cells) == width and sum(bool(cell.strip()) for cell in cells) > 1):
-            break
+
+    def likeness(cells: list[str]) -> int:
+        return known_names(cells, rows, names) if len(cells) == width else 0
+
+    header, body = split_off_header(str(path), rows, likeness)
+    rows = list(body)
     for number, cells in rows:
-        if len(cells) < width or any(cell.strip() for cell in cells[width:]):
+        if not _fits(cells, width):
             raise InputError(
                 f"{path}, line {number}: {len(cells)} column(s), where the others have {width}. "
                 "A text that holds the separator needs quotes around it."
@@ -93,11 +96,41 @@ def read_table(path: PathLike, encoding: str | None, names: Collection[str]) -> 
     return Table(str(path), header, [(number, cells[:width]) for number, cells in rows])
 
 
-def _is_header(cells: list[str], rows: _Rows, names: Collection[str]) -> bool:
+def split_off_header(
+    name: str, rows: Iterable[Row], likeness: Callable[[list[str]], int]
+) -> tuple[list[str] | None, Iterator[Row]]:
+    """The first row that is like a header, and the rows after it without its repeats.
+
+    What stands above it is a title. If that looks like data, it takes a likeness of 2 to drop it.
+    """
+    rest = iter(rows)
+    start = list(itertools.islice(rest, _ROWS_TO_LOOK_AT))
+    width, at, above = _usual_width(start), None, []
+    for index, (number, cells) in enumerate(start):
+        is_full = sum(bool(cell.strip()) for cell in cells) >= min(2, width)
+        if is_full and likeness(cells) > bool(above):
+            at = index
+        if is_full and len(cells) == width:
+            above.append(number)
+        if at is not None or len(above) > _LONGEST_TITLE:
+            break
+    if at is None:
+        return None, itertools.chain(start, rest)
+    if above[:1] not in ([], [start[at][0]]):
+        report(f"{name}: the lines above the header on line {start[at][0]} are taken for a title.")
+
+    def cleaned(cells: list[str]) -> list[str]:
+        return [cell.strip().lstrip("\ufeff") for cell in cells]
+
+    header, body = cleaned(start[at][1]), itertools.chain(start[at + 1 :], rest)
+    return header, (row for row in body if cleaned(row[1]) != header)
+
+
+def known_names(cells: list[str], rows: _Rows, names: Collection[str]) -> int:
     """One usual name is chance, as in the label "comment", if a cell of its row comes again."""
-    others = [row for _, row in rows[:1000] if row != cells]
+    others = [row for _, row in rows[:1000] if [*map(plain, row)] != [*map(plain, cells)]]
     recurs = any(a == b != "" for row in others for a, b in zip(cells, row, strict=False))
-    return sum(plain(cell) in names for cell in cells) > recurs
+    return sum(plain(cell) in names for cell in cells) - recurs
 
 
 def table_of_records(name: str, records: Sequence[tuple[int, Any]], unit: str) -> Table:
@@ -114,7 +147,10 @@ def parse_json(text: str, name: str, line: int = 1) -> Any:
         return json.loads(text)
     except json.JSONDecodeError as error:
         place = f"{name}, line {line + error.lineno - 1}"
-        raise InputError(f"{place}: not valid JSON ({error.msg}). Is it cut off?") from None
+        raise InputError(
+            f"{place}: not valid JSON ({error.msg}). Is it cut off? A table is a list of objects, "
+            "or one object on each line."
+        ) from None
 
 
 def _json_table(name: str, lines: list[str]) -> Table:
@@ -126,7 +162,7 @@ def _json_table(name: str, lines: list[str]) -> Table:
 
 def delimited(name: str, lines: list[str]) -> _Rows:
     """Splits by the separator that gives the first rows the most even width above 1."""
-    if declared := re.fullmatch(r'"?sep=(.)"?', lines[0]):  # As Excel writes it.
+    if lines and (declared := SEPARATOR_LINE.fullmatch(lines[0])):
         return list(_split(name, ["", *lines[1:]], declared[1]))
 
     def evenness(separator: str) -> int:
@@ -150,7 +186,10 @@ def _quotes_are_syntax(bare: _Rows, quoted: _Rows) -> bool:
     """A program that quotes cells does so for every cell that has a quote in it."""
     with_quotes = [cell for _, cells in bare for cell in cells if '"' in cell]
     if [len(cells) for _, cells in bare] != [len(cells) for _, cells in quoted]:
-        return len({len(cells) for _, cells in bare}) > 1  # A tab or a line break inside quotes.
+        # Only a tab or a line break inside quotes leaves lines that do not fit without them.
+        width = _usual_width(quoted)
+        misfits = [sum(not _fits(cells, width) for _, cells in rows) for rows in (bare, quoted)]
+        return misfits[0] > misfits[1]
     all_quoted = all(cell.startswith('"') for cell in with_quotes)
     every_row = all(any(cell.startswith('"') for cell in cells) for _, cells in bare[1:])
     return all_quoted and (every_row or any('""' in cell for cell in with_quotes))
@@ -178,6 +217,10 @@ def _split(
                 f"{name}, line {number}: its quotes do not pair up ({error}). Inside a quoted "
                 'text, write a quote as "".'
             ) from None
+
+
+def _fits(cells: list[str], width: int) -> bool:
+    return len(cells) >= width and not any(cell.strip() for cell in cells[width:])
 
 
 def _usual_width(rows: _Rows) -> int:

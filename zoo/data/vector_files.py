@@ -7,16 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from zoo.data.lines import opened, read_lines, require_rereadable
-from zoo.errors import InputError
+from zoo.data.lines import UNDECODED, lines_of, opened, require_rereadable
+from zoo.errors import InputError, report
 from zoo.files import PathLike
 
 Vectors = Iterator[tuple[str, np.ndarray]]
 
 _HEADER = re.compile(r"\s*(\d+)[ \t]+(\d+)\s*")
 _NOT_TEXT = re.compile("[\x00-\x08\x0e-\x1f\ufffd]")
-_FRACTION = re.compile(r"[-+]?\d*[.,]\d+(e[-+]?\d+)?", re.IGNORECASE)
+_FRACTION = re.compile(r"[-+]?\d*[.,]\d{2,}(e[-+]?\d+)?", re.IGNORECASE)
 _OTHER_FORMATS = {
+    b"BZh9": "a bzip2 archive. Unpack it",
+    b"\x80": "a pickle, as gensim saves them. Use its `save_word2vec_format`",
     b"PK\x03\x04": "a zip archive. Unpack it, and name the file of vectors",
     b"\xba\x16\x4f\x2f": "a fastText .bin model. Use its .vec file",
 }
@@ -28,8 +30,9 @@ def read_vectors(path: PathLike, is_wanted: Callable[[str], bool], encoding: str
     require_rereadable(path)
     with opened(path) as file:
         first, sample = file.readline(100), file.read(_LONGEST_WORD)
-    if what := _OTHER_FORMATS.get(first[:4]):
-        raise InputError(f"{path} is {what}.")
+    for start, what in _OTHER_FORMATS.items():
+        if first.startswith(start):
+            raise InputError(f"{path} is {what}.")
     header = _HEADER.fullmatch(first.decode("latin-1"))
     if header and _is_binary(sample, int(header[2])):
         return _binary(path, is_wanted, encoding or "utf-8", int(header[1]), int(header[2]))
@@ -65,7 +68,7 @@ def _binary(
 
 
 def _text(path: PathLike, is_wanted: Callable[[str], bool], encoding: str | None) -> Vectors:
-    lines = enumerate(read_lines(path, encoding), start=1)
+    lines = enumerate(lines_of(path, encoding, strict=False), start=1)
     rows: Any = ((number, line.replace("\t", " ").strip(" ")) for number, line in lines)
     rows = (row for row in rows if row[1])
     start = list(itertools.islice(rows, 50))
@@ -76,24 +79,36 @@ def _text(path: PathLike, is_wanted: Callable[[str], bool], encoding: str | None
     header = _HEADER.fullmatch(start[0][1])
     if header and (dim > 1 or header[2] == "1" or len(start) == 1):
         expected, dim, start = int(header[1]), int(header[2]), start[1:]
-    count = 0
+    count, undecoded = 0, []
     for number, line in itertools.chain(start, rows):
         count += 1
         word, _, rest = line.partition(" ")
         if line.count(" ") != dim or not dim or "  " in line or count == 1:
             word, rest = _split(line, dim, f"{path}, line {number}")
-        if is_wanted(word):
+        if not word.isascii() and UNDECODED.search(word):
+            undecoded.append(number)
+        elif is_wanted(word):
             if not (values := _numbers(rest.split(" "))):
                 raise InputError(f"{path}, line {number}: not a word and its numbers: {line:.60}")
             yield word, _finite(np.array(values, "float32"), f"{path}, line {number}")
     if expected not in (None, count):
-        raise InputError(f"{path} has {count:,} words, but its first line says {expected:,}.")
+        raise InputError(
+            f"{path} has {count:,} words, but its first line says {expected:,}. If it is not cut "
+            "off, correct or remove that line."
+        )
+    if undecoded:  # word2vec cuts a long word off, even inside a character.
+        report(
+            f"Skipped {len(undecoded):,} word(s) that are not {encoding or 'UTF-8'} text, first "
+            f"{path}, line {undecoded[0]}. If the file has another encoding, give `encoding`."
+        )
 
 
 def _split(line: str, dim: int, place: str) -> tuple[str, str]:
     """Some of GloVe's words have spaces in them, as in ". . ."."""
     fields = _fields(line)
     word, values = fields[: -dim or None], fields[-dim:]
+    if not word and _FRACTION.fullmatch(values[0]) and len(values) == dim:
+        return "", line  # The word was a space or a tab.
     has_more = len(word) > 1 and _FRACTION.fullmatch(word[-1])
     if not dim or not word or has_more or not _numbers(values):
         raise InputError(
