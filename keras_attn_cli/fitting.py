@@ -50,7 +50,7 @@ class _Monitor(keras.callbacks.Callback):
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         self.steps += 1
         if not logs["loss"] < (math.inf if "regress" in self.model.tasks else _DIVERGED):
-            latest = self._checkpoints and self._checkpoints.latest
+            latest = self._checkpoints and self._checkpoints.last_good(self.steps)
             left = f"the last good checkpoint is {latest}" if latest else "nothing was saved"
             raise FloatingPointError(
                 f"The loss is {logs['loss']:.3g} at step {self.steps}; {left}. "
@@ -107,7 +107,10 @@ def train(
     """Trains from the model that `start` names, saves, and prints the validation scores."""
     scores, is_chief = {}, run.devices.is_chief
     folder = run.checkpoints or Path(f"{run.output}.checkpoints")
+    where = "--checkpoints" if run.checkpoints else "--output"
     checkpoints = zoo.Checkpoints(folder, run.checkpoint_every, {"seed": run.seed, "model": start})
+    if start is not None and Path(start).resolve().parent == folder.resolve():
+        raise ValueError(f"--model is among this run's own checkpoints. Choose another {where}.")
     if run.restart and is_chief:
         checkpoints.clear()
     if validation is not None and score_first and is_chief:

@@ -74,7 +74,7 @@ for candidate in model.candidates(sentence, n_best=4):
 # ## BLEU
 #
 # BLEU counts the runs of one to four words that a translation shares with a human's, from 0 to
-# 100. Two good translators rarely choose the same words, so 30 is already readable.
+# 100. Two good translators rarely choose the same words, so 25 is already readable.
 
 # %%
 for beam_size in (4,) if SMALL else (1, 4):

@@ -5,8 +5,8 @@
 # top then turns it to a task. We pretrain a tiny one, fine-tune it four ways, and then ask the real
 # BERT what "it" refers to.
 #
-# The text is Multi30k's photo captions (Elliott et al. 2016). It is downloaded, as is the 440 MB
-# bert-base-uncased. Our labels are made from the captions by rules, so the scores only show that
+# The text is Multi30k's photo captions (Elliott et al. 2016). It is downloaded, as are 530 MB of
+# models. Our labels are made from the captions by rules, so the scores only show that
 # each head learns.
 
 # %%
@@ -47,16 +47,16 @@ for text in ("A man is playing the [MASK] on stage.", "Two dogs [MASK] through t
 # ## Fine-tuning
 #
 # Every task goes the same way: load the encoder with a new head, and train all of it a little. We
-# hold the first fifth of the examples back, for the score and to look at. A model of two layers and
-# three minutes gets a good part of them wrong.
+# hold the first fifth of the examples back, for the score and to look at. A model of two
+# layers and three minutes gets a good part of them wrong.
 
 
 # %%
-def fine_tune(task, kind, examples, epochs=3):
-    examples = examples[: 20 if SMALL else 8000]
+def fine_tune(task, kind, examples, epochs=3, start="tiny-bert.keras", rate=5e-4):
+    examples = examples[: 20 if SMALL else 6000]
     train, test = kind(examples[len(examples) // 5 :]), kind(examples[: len(examples) // 5])
     labels = getattr(train, "labels", None)
-    model = zoo.load("tiny-bert.keras", task, labels, learning_rate=5e-4, warmup_steps=30)
+    model = zoo.load(start, task, labels, learning_rate=rate, warmup_steps=30)
     model.compile()
     model.fit(train, epochs=1 if SMALL else epochs, verbose=0)
     print({name: round(score, 1) for name, score in model.score(test).items()})
@@ -119,7 +119,17 @@ questions = [
     for found in GARMENT.finditer(caption)
     if SMALL or len(GARMENT.findall(caption)) > 1  # With one garment, the question is not needed.
 ]
-model = fine_tune("answer", zoo.Questions, questions, epochs=15)
+model = fine_tune("answer", zoo.Questions, questions)
+
+# %% [markdown]
+# About half are right: our model finds a colour, but has not learned to tie it to the garment in
+# the question. That takes more pretraining than three minutes. Here is the same call on MiniLM, an
+# encoder of six layers that others have trained on a billion pairs of sentences.
+
+# %%
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+if not SMALL:
+    model = fine_tune("answer", zoo.Questions, questions, start=MINILM, rate=1e-4)
 for question, context, _ in questions[:4]:
     print(context, question, model.answer(question, context).text)
 
@@ -143,7 +153,7 @@ print([(span.text, span.label) for span in spans])
 # which "it" attends most to "animal".
 
 # %%
-name = "sentence-transformers/all-MiniLM-L6-v2" if SMALL else "google-bert/bert-base-uncased"
+name = MINILM if SMALL else "google-bert/bert-base-uncased"
 maps = zoo.load(name).attention_maps("The animal didn't cross the street because it was too tired.")
 it, animal = (maps[0].queries.index(word) for word in ("it", "animal"))
 layer = max(maps, key=lambda one: one.weights[:, it, animal].max())

@@ -47,6 +47,7 @@ def lead(
         budgets = [each for each in callbacks if isinstance(each, ka.TrainingBudget)]
         callbacks.append(saver := _Saver(store, batches, budgets))
         settings = {**limits, "shuffle": shuffle, "batch_size given": batch_size}
+        settings["class_weight"] = repr(arguments.get("class_weight"))
         step, is_finished = saver.restore(model, corpus, settings)
         epoch, cursor.done_before = divmod(step, len(batches))
         arguments["initial_epoch"] = epochs if is_finished else epoch
@@ -105,6 +106,8 @@ class _Saver(keras.callbacks.Callback):
                 model._tokenizer.files().values() if model._tokenizer else ()
             ),
             **settings,
+            "loss": [*map(_loss_settings, keras.tree.flatten(model.loss))],
+            "frozen weights": model.get_config()["frozen"],
             "precision": model.dtype_policy.name,
             "batches in an epoch": len(self._batches),
         }
@@ -124,8 +127,8 @@ class _Saver(keras.callbacks.Callback):
         step = self._budgets[0].step
         if not math.isfinite(logs["loss"]):
             raise FloatingPointError(
-                f"The loss is {logs['loss']} at step {step:,}. {self._checkpoints._whats_left()} "
-                "Try a lower `learning_rate`."
+                f"The loss is {logs['loss']} at step {step:,}. "
+                f"{self._checkpoints._whats_left(step)} Try a lower `learning_rate`."
             )
         self._is_due = self._checkpoints._is_due(step)
         if self._is_due and step % len(self._batches) and not self.model.stop_training:
@@ -165,12 +168,19 @@ def require_resumable(model: Any, is_corpus: bool, arguments: dict[str, Any]) ->
 
 
 def _is_derived(name: str) -> bool:
-    return name.startswith(("optimizer.", "batches in", "split_length", "vocab"))
+    return name.startswith(("optimizer.", "loss", "frozen", "batches in", "split_length", "vocab"))
 
 
 def _settings_of(optimizer: keras.Optimizer) -> dict[str, Any]:
     settings = {**optimizer.get_config(), "name": type(optimizer).__name__}
     return dict(keras.saving.serialize_keras_object(settings))
+
+
+def _loss_settings(loss: Any) -> Any:
+    if not isinstance(loss, keras.losses.Loss):
+        return getattr(loss, "__name__", loss if isinstance(loss, str) else type(loss).__name__)
+    plain = {k: v for k, v in loss.get_config().items() if isinstance(v, str | float | int)}
+    return {**plain, "name": type(loss).__name__}
 
 
 def _fingerprint(corpus: Iterable[Any]) -> str:

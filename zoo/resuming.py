@@ -58,6 +58,11 @@ class Checkpoints:
         """The newest checkpoint."""
         return next(iter(self._newest_first()), None)
 
+    def last_good(self, failed_step: int) -> Path | None:
+        """The newest checkpoint but for one that holds the very weights on which a step failed."""
+        suspect = self._path(failed_step - 1)
+        return next((path for path in self._newest_first() if path != suspect), None)
+
     def clear(self) -> None:
         """Removes the checkpoints, and their folder if it holds nothing else."""
         shutil.rmtree(self._partial, ignore_errors=True)
@@ -70,13 +75,16 @@ class Checkpoints:
     def _partial(self) -> Path:
         return self.folder / ".partial"
 
+    def _path(self, step: int) -> Path:
+        return self.folder / f"step-{step:09}.keras"
+
     def _newest_first(self) -> list[Path]:
         found = ((_NAME.fullmatch(path.name), path) for path in self.folder.glob("step-*"))
         return [path for _, path in sorted(((int(n[1]), p) for n, p in found if n), reverse=True)]
 
-    def _whats_left(self) -> str:
-        latest = self.latest
-        return f"The last good checkpoint is {latest}." if latest else "There is no checkpoint yet."
+    def _whats_left(self, failed_step: int = 0) -> str:
+        good = self.last_good(failed_step)
+        return f"The last good checkpoint is {good}." if good else "There is no good checkpoint."
 
     def _is_due(self, step: int) -> bool:
         if self.every_steps is None:
@@ -84,7 +92,7 @@ class Checkpoints:
         return step % self.every_steps == 0
 
     def _save(self, model: keras.Model, state: dict[str, Any]) -> None:
-        start, path = time.monotonic(), self.folder / f"step-{state['step']:09}.keras"
+        start, path = time.monotonic(), self._path(state["step"])
         variables = (*model.weights, *model.optimizer.variables)
         if not all(np.isfinite(variable.numpy()).all() for variable in variables):
             raise FloatingPointError(
@@ -179,6 +187,6 @@ def _require_same_run(path: Path, state: dict[str, Any], run: dict[str, Any]) ->
         change = f"`{name}` was {then[name]!r:.80} and is now {now.get(name)!r:.80}"
         change = "the training data has changed" if name == "data" else change
         raise InputError(
-            f"Cannot go on from {path}: {change}. Change it back, or remove {path.parent} to "
-            "start anew."
+            f"Cannot go on from {path}: {change}. Change it back; or to start anew, choose "
+            f"another folder of `checkpoints`, or remove {path.parent}."
         )

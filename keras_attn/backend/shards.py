@@ -21,7 +21,7 @@ class Shards(NamedTuple):
 
     structure: Any  # The batch's nest, with a `TensorSpec` for each tensor.
     tensors: list[list[tf.Tensor]]
-    rows: list[tf.Tensor]  # A replica without any gets a row of zeros, which must not count.
+    rows: list[tf.Tensor]  # A replica without any gets a stand-in, which must not count.
 
 
 class WholeBatches:
@@ -74,7 +74,7 @@ def next_shards(devices: Devices, iterator: Any, is_own_shard: bool) -> Shards:
         structure = tf.nest.map_structure(
             lambda spec: tf.nest.flatten(spec, expand_composites=True)[0], iterator.element_spec
         )
-        return _filled(structure, parts)
+        return _filled(structure, parts, max(parts, key=lambda part: len(part[0])))
 
     structure = getattr(iterator, "element_spec", None)
     if structure is None:
@@ -94,7 +94,7 @@ def next_shards(devices: Devices, iterator: Any, is_own_shard: bool) -> Shards:
     pieces, indices = (local, range(local)) if is_own_shard else (devices.count, _ids(strategy))
     borders = -(-np.arange(pieces + 1) * len(leaves[0]) // pieces)
     parts = [[x[borders[index] : borders[index + 1]] for x in leaves] for index in indices]
-    return _filled(structure, parts)
+    return _filled(structure, parts, leaves)
 
 
 def signature(shards: Shards, fixed_shapes: bool) -> list[Any]:
@@ -113,12 +113,11 @@ def as_batch(structure: Any, tensors: list[tf.Tensor]) -> Any:
     )
 
 
-def _filled(structure: Any, parts: list[list[tf.Tensor]]) -> Shards:
+def _filled(structure: Any, parts: list[list[tf.Tensor]], spare: list[tf.Tensor]) -> Shards:
+    """A real row stands in where there is one, as zeros would skew a layer's moving averages."""
+    spare = [x[:1] if len(x) else tf.zeros(np.maximum(x.shape, 1), x.dtype) for x in spare]
     rows = [len(part[0]) for part in parts]
-    tensors = [
-        part if count else [tf.zeros(np.maximum(x.shape, 1), x.dtype) for x in part]
-        for part, count in zip(parts, rows, strict=True)
-    ]
+    tensors = [part if count else spare for part, count in zip(parts, rows, strict=True)]
     return Shards(structure, tensors, [tf.constant(count, tf.float32) for count in rows])
 
 

@@ -55,7 +55,7 @@ class WholeBatchLoss(keras.losses.Loss):
                 ranks.append(len(values.shape))
                 return change(values)
 
-            variant = object.__new__(type(loss))  # `copy` would go through a .keras file.
+            variant: Any = object.__new__(type(loss))  # `copy` would go through a .keras file.
             vars(variant).update(vars(loss), reduction=reduction, call=call)
             return ops.cast(variant(y_true, y_pred, weights), "float32")
 

@@ -51,9 +51,14 @@ class DistributedModel(keras.Model):
     def compile(self, *args: Any, **kwargs: Any) -> None:
         """As in Keras."""
         given = _named(super().compile, args, kwargs)
-        if not self._has_own_steps:
+        if not self._runs_on_replicas:
             with self.devices.scope():
                 return super().compile(**given)
+        if self._has_own_loss:
+            raise ValueError(
+                "On several replicas, there is no telling what your `compute_loss` has averaged "
+                "over. Give `compile` a `keras.losses.Loss`, and use `add_loss` for further terms."
+            )
         loss, xla = given.get("loss"), given.get("jit_compile", "auto")
         if xla == "auto":  # A moving average over replicas cannot be updated from inside XLA.
             is_local = all(v.aggregation == "none" for v in self.non_trainable_variables)
@@ -67,7 +72,7 @@ class DistributedModel(keras.Model):
 
     def get_compile_config(self) -> dict[str, Any]:
         config = dict(super().get_compile_config())
-        if config and self._has_own_steps:
+        if config and self._runs_on_replicas:
             loss = keras.saving.serialize_keras_object(self.loss)
             config |= {"loss": loss, "jit_compile": self._jit_as_given}
         return config
@@ -81,7 +86,7 @@ class DistributedModel(keras.Model):
     def fit(self, *args: Any, **kwargs: Any) -> Any:
         """As in Keras. A batch is split over the devices, and every worker reads the same ones."""
         given = _named(super().fit, args, kwargs)
-        if self._has_own_steps and self.devices.workers > 1:
+        if self._runs_on_replicas and self.devices.workers > 1:
             given["callbacks"] = [*(given.get("callbacks") or []), _StopTogether()]
             given["x"], self._own_shards.training = self._prepared(given.get("x"))
             if given.get("validation_data") is not None:
@@ -92,7 +97,7 @@ class DistributedModel(keras.Model):
 
     def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
         """As in Keras."""
-        if self._has_own_steps and not self._in_loop:
+        if self._runs_on_replicas and not self._in_loop:
             x, self._own_shards.testing = self._prepared(x)
         with self._loop():
             return super().evaluate(x, *args, **kwargs)
@@ -115,7 +120,8 @@ class DistributedModel(keras.Model):
             return super().predict_on_batch(x)
 
     def train_step(self, *args: Any) -> Any:
-        return dense_step(self, *args) if NAME == "tensorflow" else super().train_step(*args)
+        is_ours = NAME == "tensorflow" and not self._has_own_loss
+        return dense_step(self, *args) if is_ours else super().train_step(*args)
 
     def make_train_function(self, force: bool = False) -> None:
         if self.train_function is None or force:
@@ -131,7 +137,12 @@ class DistributedModel(keras.Model):
             self.test_function = self._step_function(self.test_function, training=False)
 
     @property
-    def _has_own_steps(self) -> bool:
+    def _has_own_loss(self) -> bool:
+        """Whether a subclass has a `compute_loss`, whose result Keras must then log."""
+        raise NotImplementedError
+
+    @property
+    def _runs_on_replicas(self) -> bool:
         """A subclass that has written its steps itself keeps them, and Keras's way to run them."""
         names = ("train_step", "test_step")
         is_stock = all(
@@ -140,7 +151,7 @@ class DistributedModel(keras.Model):
         return NAME == "tensorflow" and self.devices.count > 1 and is_stock
 
     def _step_function(self, stock: Any, training: bool) -> Any:
-        if not self._has_own_steps:
+        if not self._runs_on_replicas:
             return compiling.trace_once(self, stock)
         from keras_attn.backend.replicas import Steps
 
@@ -161,7 +172,7 @@ class DistributedModel(keras.Model):
             scope = splitting_any_batch(self.devices)
         elif self.devices.workers > 1:
             scope = lost_worker_as_error()
-        before, self._in_loop = self._in_loop, self._has_own_steps
+        before, self._in_loop = self._in_loop, self._runs_on_replicas
         try:
             with scope:
                 yield

@@ -59,8 +59,14 @@ class TokenModel(DistributedModel):
 
     @property
     def metrics(self) -> list[keras.Metric]:
+        if self._has_own_loss:
+            return [metric for metric in super().metrics if metric is not self._token_loss]
         others = [metric for metric in super().metrics if metric.name != "loss"]
         return [self._token_loss, *others]
+
+    @property
+    def _has_own_loss(self) -> bool:
+        return type(self).compute_loss is not TokenModel.compute_loss
 
     def compute_loss(
         self,
@@ -71,6 +77,8 @@ class TokenModel(DistributedModel):
         training: bool = True,
     ) -> Tensor:
         loss = super().compute_loss(x, y, y_pred, sample_weight, training)
+        if self._has_own_loss:
+            return loss
         losses, *parts = map(keras.tree.flatten, (self.loss, y, y_pred, sample_weight))
         if len(losses) == len(parts[1]) == 1 and isinstance(losses[0], TokenCrossentropy):
             labels, logits, weights = (part[0] for part in parts)

@@ -15,6 +15,7 @@ pytestmark = [
 MODELS = {
     "classify": lambda: tiny.classifier()[0],
     "tag": lambda: tiny.bert("tag", labels=["O", "X"], family="roberta", num_positions=20)[0],
+    "fill": lambda: tiny.bert()[0],
     "embed": lambda: tiny.bert("embed", normalize=True)[0],
     "vit": lambda: tiny.vit()[0],
 }

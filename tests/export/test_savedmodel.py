@@ -26,7 +26,8 @@ def call(folder, signature="serving_default", **inputs):
 
     function = tf.saved_model.load(str(folder)).signatures[signature]
     return {
-        k: v.numpy() for k, v in function(**{k: tf.constant(v) for k, v in inputs.items()}).items()
+        k: v.numpy()
+        for k, v in function(**{k: tf.constant(v, tf.string) for k, v in inputs.items()}).items()
     }
 
 
@@ -72,6 +73,7 @@ def test_a_classifier_takes_texts_and_pairs_and_says_what_it_cut(tmp_path):
     ]
     found = call(tmp_path / "served", "pairs", text=firsts, text_pair=seconds)
     assert_close(found["scores"], np.array(expected))
+    assert call(tmp_path / "served", text=[])["scores"].shape == (0, 2)
     assert call(tmp_path / "served", "labels")["labels"].tolist() == [b"False", b"True"]
 
 
@@ -104,6 +106,7 @@ def test_images_are_prepared_as_pillow_does(settings):
     files = [
         *(image_file("JPEG", orientation=turn) for turn in range(1, 9)),
         *(image_file("PNG", mode, (5, 7)) for mode in ("RGBA", "LA", "L", "P", "1")),
+        image_file("JPEG", xmp=b'<x tiff:Orientation="8"/>'),
         *(image_file(kind, orientation=6) for kind in ("PNG", "WEBP")),
         *(image_file("JPEG", "L", progressive=True), image_file("BMP"), image_file("GIF")),
     ]

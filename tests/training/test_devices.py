@@ -119,6 +119,30 @@ def test_a_loss_function_on_a_column_and_single_batches(two):
     assert_same_on(two, make, train)
 
 
+def test_an_empty_replica_does_not_skew_moving_averages(two):
+    def make():
+        norm = keras.layers.BatchNormalization(momentum=0.5, synchronized=BACKEND == "tensorflow")
+        model = ka.TokenModel(keras.Sequential([keras.Input((3,)), norm]))
+        model.compile(keras.optimizers.SGD(0.01), "mse")
+        return model
+
+    x = 3 + normal(5, 3)
+    assert_same_on(two, make, lambda m: m.fit(x, x, 4, shuffle=False, verbose=0).history)
+
+
+def test_a_compute_loss_of_your_own_is_logged_and_on_replicas_refused(two):
+    class Own(ka.TokenModel):
+        def compute_loss(self, x=None, y=None, y_pred=None, sample_weight=None, training=True):
+            return 0 * keras.ops.sum(y_pred) + 7
+
+    model = Own(language_model())
+    model.compile("sgd")
+    assert model.fit(IDS, IDS, verbose=0).history == {"loss": [7]}
+    if BACKEND == "tensorflow":
+        with two.scope(), pytest.raises(ValueError, match="use `add_loss`"):
+            Own(language_model()).compile("sgd")
+
+
 @pytest.mark.parametrize("kind", [tiny.translator, tiny.bert, tiny.answerer, tiny.vit])
 def test_zoo_models(two, kind, tmp_path):
     corpus = kind()[1]

@@ -108,7 +108,7 @@ def test_tsv(tmp_path, content, columns):
         ("a\tb\tc\n", None, "--columns"),
         ("a,b\n", None, "1 column"),
         ("a\tb\n", [0, 1], "Numbers start at 1"),
-        ("a\tb\n", ["a", "de"], "no column 'de'"),
+        ("a\tb\nc\td\n", ["a", "de"], "no column 'de'"),
         ("\n", None, "is empty"),
     ],
 )

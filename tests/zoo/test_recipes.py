@@ -1,5 +1,7 @@
 """What the recipes do to the data and the weights."""
 
+import shutil
+
 import keras
 import numpy as np
 import pytest
@@ -51,6 +53,8 @@ def test_precision_and_starting_anew_on_the_command_line(command, tmp_path):
     (tmp_path / "m.keras.checkpoints").mkdir()
     (tmp_path / "m.keras.checkpoints/step-000000001.keras").write_text("damaged")
     assert "is damaged" in command(f"{line} --steps 3")[2]
+    shutil.copy("start.keras", own := "m.keras.checkpoints/step-000000002.keras")
+    assert "own checkpoints" in command(f"{line} --restart --model {own}")[2]
     assert command(f"{line} --steps 3 --precision bfloat16 --restart")[0] == 0
     trained, widened = zoo.load("m.keras"), zoo.load("m.keras", dtype="float32")
     assert (trained.encoder.compute_dtype, widened.encoder.compute_dtype) == ("bfloat16", "float32")

@@ -120,7 +120,12 @@ class TestTrouble:
         other.compile()
         with pytest.raises(zoo.InputError, match="`flip` was True and is now False"):
             other.fit(self.corpus, checkpoints=self.checkpoints, **BUDGET)
+        other = NOISY["vit"]()[0]
+        other.compile(loss="hinge")
+        with pytest.raises(zoo.InputError, match=r"`loss` was .* is now \['hinge'\]"):
+            other.fit(self.corpus, checkpoints=self.checkpoints, **BUDGET)
         assert self.newer.read_bytes() == self.content
+        assert self.checkpoints.last_good(failed_step=7) == self.older
 
     def test_a_full_disk(self, monkeypatch):
         def write(*arguments):

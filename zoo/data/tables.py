@@ -105,7 +105,8 @@ def split_off_header(
     """
     rest = iter(rows)
     start = list(itertools.islice(rest, _ROWS_TO_LOOK_AT))
-    width, at, above = _usual_width(start), None, []
+    width, at = _usual_width(start), None
+    above: list[int] = []
     for index, (number, cells) in enumerate(start):
         is_full = sum(bool(cell.strip()) for cell in cells) >= min(2, width)
         if is_full and likeness(cells) > bool(above):

@@ -85,14 +85,18 @@ def _on_white(content: tf.Tensor) -> tf.Tensor:
 
     start = tf.strings.substr(content, 0, 4)
     # A PNG of under 8 bits is given a wrong alpha channel, unless it has one of its own.
-    is_shallow = tf.io.decode_raw(content, tf.uint8, fixed_length=25)[24] < 8
+    head = tf.io.decode_raw(content, tf.uint8, fixed_length=29)
+    is_shallow = head[24] < 8
     has_alpha = ~is_shallow | (tf.size(tf.strings.split(content, b"tRNS", maxsplit=1)) > 1)
     cases = [
         (tf.io.is_jpeg(content), jpeg),
         ((start == b"\x89PNG") & has_alpha, other(4)),
         (start == b"RIFF", other(0)),
     ]
-    pixels = tf.cast(tf.case(cases, other(3)), tf.float64)
+    has_palette = (tf.strings.substr(content, 0, 2) == b"BM") & (head[28] <= 8)
+    refusal = "TensorFlow cannot read a BMP with a palette. Save it as PNG."
+    with tf.control_dependencies([tf.debugging.Assert(~has_palette, [refusal])]):
+        pixels = tf.cast(tf.case(cases, other(3)), tf.float64)
     pixels.set_shape([None] * 3)
 
     def flattened() -> tf.Tensor:
@@ -103,7 +107,7 @@ def _on_white(content: tf.Tensor) -> tf.Tensor:
 
 
 def _orientation(content: tf.Tensor) -> tf.Tensor:
-    """The EXIF tag's value, or 0. The tags are a TIFF directory, behind a marker."""
+    """From 1 to 8, if the file has one. EXIF tags are a TIFF directory, behind a marker."""
     start = tf.strings.substr(content, 0, 4)
     is_png, is_webp = start == b"\x89PNG", start == b"RIFF"
     marker = tf.where(is_png, b"eXIf", tf.where(is_webp, b"EXIF", b"Exif\0\0"))
@@ -120,7 +124,14 @@ def _orientation(content: tf.Tensor) -> tf.Tensor:
     directory = number(4, 4)
     entries = directory + 2 + 12 * tf.range(number(directory, 2))
     is_it = (number(entries, 2) == 0x0112) & (number(2, 2) == 42)
-    return tf.maximum(tf.reduce_max(tf.where(is_it, number(entries + 8, 2), 0)), 0)
+    by_exif = tf.reduce_max(tf.where(is_it, number(entries + 8, 2), 0))
+    return tf.where(by_exif > 0, by_exif, _xmp_orientation(content))
+
+
+def _xmp_orientation(content: tf.Tensor) -> tf.Tensor:
+    behind = tf.strings.split(content + b"tiff:Orientation", b"tiff:Orientation", maxsplit=1)[1]
+    start = tf.cast(tf.io.decode_raw(behind + b"   ", tf.uint8, fixed_length=3), tf.int64)
+    return tf.where(start[0] == ord(">"), start[1], start[2]) - ord("0")  # >6 or ="6"
 
 
 def _upright(pixels: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:

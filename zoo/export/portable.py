@@ -71,10 +71,21 @@ def _write_onnx(
         graph.initializer.append(
             onnx.numpy_helper.from_array(values[entry.name].numpy(), entry.name)
         )
+    _replace_erfc(graph, onnx)
     onnx.save(converted, str(path))
     session = runtime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
     return lambda sample: dict(zip(names, session.run(names, sample), strict=True))
+
+
+def _replace_erfc(graph: Any, onnx: Any) -> None:
+    """Keras's own GELU uses `Erfc`, which ONNX lacks."""
+    for index, node in reversed(list(enumerate(graph.node))):
+        if node.op_type == "Erfc":
+            one, erf, results = f"{node.name}/one", f"{node.name}/erf", list(node.output)
+            graph.initializer.append(onnx.numpy_helper.from_array(np.ones((), "float32"), one))
+            node.op_type, node.output[0] = "Erf", erf
+            graph.node.insert(index + 1, onnx.helper.make_node("Sub", [one, erf], results))
 
 
 def _write_litert(

@@ -23,7 +23,7 @@ _TEXTS = [
     "Zwei Männer, 3½ Straßen… ΟΔΟΣ 犬 😀 [MASK] </s> (it's  FINE)!",
     "Two children play in the snow. " * 3,
 ]
-_SEARCH = {"beam_size": 4, "length_penalty": 1.0, "max_length": None}
+_SEARCH: dict[str, Any] = {"beam_size": 4, "length_penalty": 1.0, "max_length": None}
 
 
 def write(model: Any, folder: Path, options: dict[str, Any]) -> Iterator[Comparison]:
@@ -41,7 +41,11 @@ def write(model: Any, folder: Path, options: dict[str, Any]) -> Iterator[Compari
         raise InputError(f"A {task} head has no SavedModel. Export it as onnx or litert.")
     if labels := getattr(model, "labels", None):
         signatures["labels"] = tf.function(lambda: {"labels": tf.constant(labels)}, [])
-    tf.saved_model.save(root, str(folder), signatures)
+    try:
+        tf.saved_model.save(root, str(folder), signatures)
+    except tf.errors.OpError as error:
+        reason = error.message.rpartition("; ")[2]
+        raise OSError(f"Cannot write {folder.name}: {reason:.200}") from error
 
     loaded = tf.saved_model.load(str(folder))
     if task == "translate":

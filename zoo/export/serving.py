@@ -103,8 +103,12 @@ def encoder(root: Any, model: Any) -> Signatures:
         return {"score": logits[:, 0]} if config.task == "regress" else _scores(config, logits)
 
     def answer(*texts: tf.Tensor) -> dict[str, tf.Tensor]:
-        ids, segments, is_cut = framed(*texts)
-        return {**network(ids.to_tensor(-1), segments.to_tensor()), "cut": is_cut}
+        same_count = tf.size(texts[0]) == tf.size(texts[-1])
+        check = tf.debugging.Assert(same_count, ["`text` and `text_pair` must be as many."])
+        with tf.control_dependencies([check]):  # A batch must not be empty, hence the "".
+            ids, segments, is_cut = framed(*(tf.concat([text, [""]], 0) for text in texts))
+        found = {**network(ids.to_tensor(-1), segments.to_tensor()), "cut": is_cut}
+        return {name: value[:-1] for name, value in found.items()}
 
     signatures = {
         "serving_default": _graph("text")(answer),

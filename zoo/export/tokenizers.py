@@ -22,7 +22,7 @@ from zoo.errors import InputError
 SPACE = r"[\s\p{Z}\x{0b}\x{1c}-\x{1f}\x{85}]"  # Python's; RE2's \s is ASCII alone.
 MARK = "\uffff\ufffe"  # Unicode keeps these two for a program's own use.
 
-_NO_VOCABULARY = {
+_NO_VOCABULARY: dict[str, Any] = {
     "model": {"type": "WordLevel", "vocab": {}, "unk_token": ""},
     "added_tokens": [],
     "post_processor": None,
