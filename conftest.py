@@ -1,7 +1,9 @@
 """Shared by the tests and by the examples in docstrings, which run as tests."""
 
+import gc
 import io
 import os
+import re
 from pathlib import Path
 
 import keras
@@ -43,6 +45,17 @@ def pytest_addoption(parser):
     parser.addoption("--whole", action="store_true", help="all of the real data, not a sample")
 
 
+def pytest_collection_finish():
+    """Tracing makes millions of objects, which the collector would go through again and again."""
+    gc.freeze()
+    gc.set_threshold(100_000, 50, 100)
+
+
 def pytest_runtest_setup(item):
+    if keras.backend.backend() == "tensorflow":
+        # Optimising a tiny model's graph takes longer than running it. The tests of numbers, and
+        # all that start a process, still run what users run.
+        is_on = re.search("/(layers|decoding|export)/|_checkpoints", item.path.as_posix())
+        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": not is_on})
     if item.get_closest_marker("hub") and not os.environ.get("KERAS_ATTN_HUB"):
         pytest.skip("downloads checkpoints: set KERAS_ATTN_HUB=1")

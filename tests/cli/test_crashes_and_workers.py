@@ -29,7 +29,7 @@ def train(tmp_path, monkeypatch):
     model.save("start.keras")
     Path("pairs.tsv").write_text("".join(f"{source}\t{target}\n" for source, target in corpus))
     files = f"--model {tmp_path}/start.keras --tsv {tmp_path}/pairs.tsv --output m.keras"
-    return f"-m keras_attn_cli train translator {files} --steps 120 --checkpoint-every 20".split()
+    return f"-m keras_attn_cli train translator {files} --steps 60 --checkpoint-every 10".split()
 
 
 def assert_same_weights(*paths):
@@ -40,7 +40,7 @@ def assert_same_weights(*paths):
 def test_kills_at_several_moments_change_nothing(train):
     line, folder = [sys.executable, *train, "--csv", "log.csv"], Path("m.keras.checkpoints")
     subprocess.run([*line, "--output", "whole.keras", "--csv", "whole.csv"], env=ENVIRONMENT)
-    during_a_save, after_one = ".partial/step-000000040.keras", "step-000000080.keras"
+    during_a_save, after_one = ".partial/step-000000020.keras", "step-000000040.keras"
     for sign in (during_a_save, after_one):
         with subprocess.Popen(line, env=ENVIRONMENT) as process:
             while not (folder / sign).exists() and process.poll() is None:
@@ -48,7 +48,7 @@ def test_kills_at_several_moments_change_nothing(train):
             process.kill()
         assert (process.returncode, (folder / sign).exists()) == (-9, True)
     done = subprocess.run([*line, "--tensorboard", "tb"], env=ENVIRONMENT, capture_output=True)
-    assert b"Going on from step 80" in done.stderr
+    assert b"Going on from step 40" in done.stderr
     assert_same_weights("m.keras", "whole.keras")
     assert not folder.exists()
 
@@ -59,12 +59,12 @@ def test_kills_at_several_moments_change_nothing(train):
     assert logs[0][-1] == logs[1][-1]
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-    assert EventAccumulator("tb").Reload().Tensors("loss")[-1].step == 120
+    assert EventAccumulator("tb").Reload().Tensors("loss")[-1].step == 60
 
 
 def test_a_killed_worker_stops_the_other_and_both_go_on(train):
     assert [code for code, _ in cluster.run(*train, "--output", "whole.keras")] == [0, 0]
-    chief, other = cluster.run(*train, kill_when="worker0/m.keras.checkpoints/step-000000040.keras")
+    chief, other = cluster.run(*train, kill_when="worker0/m.keras.checkpoints/step-000000020.keras")
     assert (chief[0], other[0]) == (1, -9)
     assert "error: Lost contact with another worker" in chief[1]
     for code, log in cluster.run(*train, "--csv", "log.csv", "--valid-tsv", "../pairs.tsv"):
