@@ -52,11 +52,11 @@ for text in ("A man is playing the [MASK] on stage.", "Two dogs [MASK] through t
 
 
 # %%
-def fine_tune(task, kind, examples, epochs=3, start="tiny-bert.keras", rate=5e-4):
+def fine_tune(task, kind, examples, epochs=3, start="tiny-bert.keras", **settings):
     examples = examples[: 20 if SMALL else 6000]
     train, test = kind(examples[len(examples) // 5 :]), kind(examples[: len(examples) // 5])
     labels = getattr(train, "labels", None)
-    model = zoo.load(start, task, labels, learning_rate=rate, warmup_steps=30)
+    model = zoo.load(start, task, labels, **{"learning_rate": 5e-4, "warmup_steps": 30, **settings})
     model.compile()
     model.fit(train, epochs=1 if SMALL else epochs, verbose=0)
     print({name: round(score, 1) for name, score in model.score(test).items()})
@@ -113,23 +113,26 @@ for text, label in sentences[:4]:
 COLOURS = "red blue green yellow black white orange pink brown purple gray".split()
 CLOTHES = "shirt jacket hat dress pants shorts coat helmet".split()
 GARMENT = re.compile(rf"\b({'|'.join(COLOURS)}) ({'|'.join(CLOTHES)})\b")
-questions = [
-    (f"What color is the {found[2]}?", caption, [(found[1], found.start())])
-    for caption in captions
-    for found in GARMENT.finditer(caption)
-    if SMALL or len(GARMENT.findall(caption)) > 1  # With one garment, the question is not needed.
-]
-model = fine_tune("answer", zoo.Questions, questions)
+questions = []
+for caption in captions:
+    garments = list(GARMENT.finditer(caption))
+    # With only one garment, the model would not need to read the question.
+    if len({found[2] for found in garments}) == len(garments) > (0 if SMALL else 1):
+        for found in garments:
+            answers = [(found[1], found.start())]
+            questions.append((f"What color is the {found[2]}?", caption, answers))
+model = fine_tune("answer", zoo.Questions, questions, epochs=4, batch_size=16)
 
 # %% [markdown]
-# About half are right: our model finds a colour, but has not learned to tie it to the garment in
-# the question. That takes more pretraining than three minutes. Here is the same call on MiniLM, an
-# encoder of six layers that others have trained on a billion pairs of sentences.
+# That is about chance: our model finds a colour, but 330 examples do not teach it to pick the one
+# in the question. That takes more pretraining than three minutes. Here is the same call on MiniLM,
+# an encoder of six layers that others have pretrained on a great deal of text.
 
 # %%
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 if not SMALL:
-    model = fine_tune("answer", zoo.Questions, questions, start=MINILM, rate=1e-4)
+    settings = {"learning_rate": 2e-4, "batch_size": 16, "dropout": 0.0}
+    model = fine_tune("answer", zoo.Questions, questions, epochs=4, start=MINILM, **settings)
 for question, context, _ in questions[:4]:
     print(context, question, model.answer(question, context).text)
 
