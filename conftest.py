@@ -1,6 +1,5 @@
 """Shared by the tests and by the examples in docstrings, which run as tests."""
 
-import gc
 import io
 import os
 import re
@@ -43,12 +42,6 @@ def data_folder():
 
 def pytest_addoption(parser):
     parser.addoption("--whole", action="store_true", help="all of the real data, not a sample")
-
-
-def pytest_collection_finish():
-    """Tracing makes millions of objects, which the collector would go through again and again."""
-    gc.freeze()
-    gc.set_threshold(100_000, 50, 100)
 
 
 def pytest_runtest_setup(item):

@@ -60,7 +60,7 @@ def test_classification(untrained, tmp_path):
 @pytest.mark.one_backend
 def test_regression_on_pairs(untrained):
     data = zoo.LabelledTexts(((a, b), WORDS.index(b) / 5) for a in WORDS[:4] for b in WORDS[4:])
-    model = fitted(untrained, "regress", data, epochs=80)
+    model = fitted(untrained, "regress", data, epochs=200)
     assert model.score(data)["pearson"] > 99
     assert model.regress(("red", "bob")) == pytest.approx(1.8, abs=0.1)
 
