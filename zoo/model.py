@@ -55,6 +55,14 @@ class ZooModel(ka.TokenModel):
         """The task methods that this model can serve."""
         raise NotImplementedError
 
+    def batches(self, corpus: Any, shuffle: bool = True, batch_size: int | None = None) -> Any:
+        """`corpus` as length-sorted (inputs, targets) batches: on TensorFlow, a `tf.data.Dataset`.
+
+        A batch holds up to `config.batch_tokens` tokens, in at most `batch_size` rows. What is left
+        out or cut comes with a `DataWarning`.
+        """
+        return self._batches(corpus, self._layout(shuffle, batch_size), training=False).for_fit()
+
     def _batches(self, corpus: Any, layout: dict[str, Any], training: bool) -> Batches:
         """With `training`, they are augmented as the recipe has it."""
         raise NotImplementedError

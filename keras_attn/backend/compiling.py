@@ -33,6 +33,17 @@ def compiles_each_shape() -> bool:
     return NAME == "jax" or (NAME == "tensorflow" and has_accelerator())
 
 
+def sizes_may_follow_values() -> bool:
+    """Whether a tensor's size may depend on data. XLA forbids it, and a GPU has to wait for it."""
+    if NAME == "jax" or has_accelerator():
+        return False
+    if NAME == "torch":
+        return True
+    import tensorflow as tf
+
+    return not tf.__internal__.get_enclosing_xla_context()
+
+
 def compile_function(
     function: Callable[..., Any], variables: Sequence[keras.Variable], example: Sequence[Any]
 ) -> Callable[..., Any]:

@@ -4,7 +4,10 @@ import keras
 from keras import ops
 
 from keras_attn.backend import NAME
+from keras_attn.backend.compiling import sizes_may_follow_values
 from keras_attn.checks import Tensor
+
+_FEW_ROWS, _LARGE_TABLE = 8, 2**20
 
 
 def argmax(x: Tensor) -> Tensor:
@@ -58,12 +61,30 @@ def product_with_table(x: Tensor, table: Tensor) -> Tensor:
 
     rows = tf.reshape(x, (-1, table.shape[1]))
     if len(x.shape) == 3 and x.shape[1] == 1:
-        # For the few rows of a decoding step, Eigen takes longer to transpose the table than to
-        # multiply by it.
-        product = tf.transpose(tf.matmul(table, rows, transpose_b=True))
+        product = _product_for_a_step(rows, tf.convert_to_tensor(table))
     else:
         product = tf.matmul(rows, table, transpose_b=True)
     return tf.reshape(product, (*ops.shape(x)[:-1], table.shape[0]))
+
+
+def _product_for_a_step(rows: Tensor, table: Tensor) -> Tensor:
+    """With few rows, Eigen takes longer to transpose or pack the table than to multiply by it."""
+    import tensorflow as tf
+
+    size, dim = table.shape
+    block = max(each for each in range(1, 129) if size % each == 0)
+
+    def flipped() -> Tensor:
+        return tf.transpose(tf.matmul(table, rows, transpose_b=True))
+
+    def row_by_row() -> Tensor:
+        """Nothing is packed, and a block of the table stays in the cache while the rows pass."""
+        blocks = tf.reshape(table, (-1, 1, block, dim)) @ tf.reshape(rows, (1, -1, dim, 1))
+        return tf.reshape(tf.transpose(blocks, (1, 0, 2, 3)), (-1, size))
+
+    if block < 8 or size * dim < _LARGE_TABLE or not sizes_may_follow_values():
+        return flipped()
+    return tf.cond(tf.shape(rows)[0] <= _FEW_ROWS, row_by_row, flipped)
 
 
 def take_rows(x: Tensor, rows: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Cached, compiled generation from an embedding and a decoder."""
 
+import inspect
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -200,7 +201,9 @@ class Generator:
         """Reads the sources and all but the last token of the prompts; returns a `Task`'s start."""
         context = sources
         for layer in self._encoder:
-            context = layer(context)
+            can_skip = "skip_padding" in inspect.signature(layer.call).parameters
+            is_last = layer is self._encoder[-1]  # Only attention, which hides padding, follows it.
+            context = layer(context, skip_padding=True) if can_skip and is_last else layer(context)
         context = () if context is None else self._decoder.project_context(context)
 
         def decode(ids: Tensor, positions: Tensor, context: Any, **arguments: Any) -> Any:

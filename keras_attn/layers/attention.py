@@ -19,6 +19,7 @@ from keras_attn.checks import (
 from keras_attn.functional.attention import scores_bias, scores_mask
 from keras_attn.functional.masks import Sight
 from keras_attn.functional.paths import Scoring, attend, attend_at_once
+from keras_attn.layers import real_rows
 from keras_attn.layers.cache import Cache, empty_cache, write_cache
 from keras_attn.layers.dropout import Dropout
 from keras_attn.layers.padding import explicit_mask, given_mask, with_mask
@@ -215,7 +216,7 @@ class MultiHeadAttention(Composite):
         else:  # The positions of beams repeat, and those of a block must not.
             heads = attend(*inputs, False if isinstance(context, dict) else self.blockwise)
         merged = ops.reshape(ops.swapaxes(heads, 1, 2), (-1, self.num_heads * self._head_size))
-        output = ops.reshape(self.merge(merged), (rows, length, dim))
+        output = ops.reshape(real_rows.apply(self.merge, merged), (rows, length, dim))
 
         extras = [] if cache is None else [cache]
         if wants_weights:
@@ -241,7 +242,8 @@ class MultiHeadAttention(Composite):
         self, project: keras.Layer, x: Tensor, num_heads: int, offset: Tensor | None
     ) -> Tensor:
         """Gives (batch, length, heads, size), rotated from `offset` on if positions are rotary."""
-        x = ops.reshape(project(as_rows(x)), (*ops.shape(x)[:2], num_heads, self._head_size))
+        rows = real_rows.apply(project, as_rows(x))
+        x = ops.reshape(rows, (*ops.shape(x)[:2], num_heads, self._head_size))
         if offset is not None and isinstance(self.positions, RotaryPositions):
             return self.positions.rotate(x, offset=offset)
         return x

@@ -10,6 +10,7 @@ from keras_attn.backend import gradients, kernels
 from keras_attn.backend.elementwise import activate
 from keras_attn.checks import Shape, Tensor, optional_positive_int, positive_int, sequence_width
 from keras_attn.functional.chunks import map_chunks
+from keras_attn.layers import real_rows
 from keras_attn.layers.dropout import Dropout
 from keras_attn.layers.parts import Composite, as_rows, dense, register
 
@@ -61,17 +62,20 @@ class FeedForward(Composite):
         self._freeze_new_parts()
 
     def call(self, x: Tensor, training: bool | None = None) -> Tensor:
-        rows, seed = as_rows(x), self.dropout._draw_seed(training)
+        seed = self.dropout._draw_seed(training)
+        rows = real_rows.apply(lambda rows: self._apply_by_chunks(rows, seed), as_rows(x))
+        return keras.ops.reshape(rows, keras.ops.shape(x))
+
+    def _apply_by_chunks(self, rows: Tensor, seed: Tensor | None) -> Tensor:
         if self.chunk_size is None or (rows.shape[0] or math.inf) <= self.chunk_size:
-            return keras.ops.reshape(self._apply(rows, seed), keras.ops.shape(x))
+            return self._apply(rows, seed)
 
         def apply_to_chunk(chunk: Tensor, index: Tensor) -> Tensor:
             return self._apply(chunk, None if seed is None else kernels.part_of_seed(seed, index))
 
         function = gradients.as_function_of(self.weights, apply_to_chunk)
         values = [gradients.value_of(weight) for weight in self.weights]
-        output = map_chunks(function, values, rows, self.chunk_size)
-        return keras.ops.reshape(output, keras.ops.shape(x))
+        return map_chunks(function, values, rows, self.chunk_size)
 
     def _apply(self, rows: Tensor, seed: Tensor | None) -> Tensor:
         hidden = self.up(rows)

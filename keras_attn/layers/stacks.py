@@ -1,15 +1,19 @@
 """Stacks of blocks."""
 
+import contextlib
 from typing import Any
 
 import keras
 
 from keras_attn import recording
+from keras_attn.backend.compiling import sizes_may_follow_values
 from keras_attn.checks import Shape, Tensor, fraction, positive_int
+from keras_attn.layers import real_rows
 from keras_attn.layers.attention import MultiHeadAttention
 from keras_attn.layers.blocks import RESIDUAL_SETTINGS, DecoderBlock, EncoderBlock, SequenceLayer
 from keras_attn.layers.cache import Cache
-from keras_attn.layers.padding import explicit_mask, given_mask
+from keras_attn.layers.feed_forward import FeedForward
+from keras_attn.layers.padding import explicit_mask, given_mask, with_mask
 from keras_attn.layers.parts import given, register, resolve_part, spec_like
 from keras_attn.layers.residual import make_norm
 
@@ -77,6 +81,9 @@ class Encoder(Stack):
     attention template, and nothing else. `stochastic_depth` rises evenly from 0 in the first
     block to its full value in the last.
 
+    A call with `skip_padding=True` returns zeros at the padding. On a CPU, TensorFlow and PyTorch
+    then spend no products on it.
+
     >>> encoder = ka.Encoder(num_layers=2, num_heads=2, ffn_dim=32)
     >>> tuple(encoder(np.ones((2, 5, 8), "float32")).shape)
     (2, 5, 8)
@@ -100,18 +107,25 @@ class Encoder(Stack):
         attention_mask: Tensor | None = None,
         bias: Tensor | None = None,
         only_first: bool = False,
+        skip_padding: bool = False,
         training: bool | None = None,
     ) -> Tensor:
         others = given(segment_ids=segment_ids, attention_mask=attention_mask, bias=bias)
-        for block in self.blocks[:-1]:
-            x = block(x, padding_mask=padding_mask, training=training, **others)
-        last = self.blocks[-1]
-        is_plain = type(last.attention.sublayer) is MultiHeadAttention and not others
-        if only_first and is_plain and recording.current() is None:
-            x = last._first_token(x, explicit_mask("padding_mask", x, padding_mask), training)
-        else:
-            x = last(x, padding_mask=padding_mask, training=training, **others)
-        return self._finish(x[:, :1] if only_first else x)
+        mask, last = explicit_mask("padding_mask", x, padding_mask), self.blocks[-1]
+        # Both shortcuts need to know what the sublayers do, and leave nothing to record.
+        is_plain = type(last.attention.sublayer) is MultiHeadAttention and not recording.current()
+        ends_short = only_first and is_plain and not others
+        skips = skip_padding and mask is not None and is_plain and sizes_may_follow_values()
+        skips = skips and type(last.feed_forward.sublayer) is FeedForward
+        with real_rows.only(mask) if skips else contextlib.nullcontext():
+            for block in self.blocks[:-1] if ends_short else self.blocks:
+                x = block(x, padding_mask=padding_mask, training=training, **others)
+        x = last._first_token(x, mask, training) if ends_short else x
+        x = self._finish(x[:, :1] if only_first else x)
+        if not skip_padding or mask is None:
+            return x
+        mask = mask[:, :1] if only_first else mask
+        return with_mask(keras.ops.where(mask[:, :, None], x, keras.ops.zeros((), x.dtype)), mask)
 
     def compute_output_spec(self, x: Tensor, *, only_first: bool = False, **kwargs: Any) -> Any:
         return (

@@ -8,7 +8,8 @@ from keras import ops
 import keras_attn as ka
 from keras_attn.backend import compiling, elementwise
 from keras_attn.functional.ranking import likeliest
-from tests.helpers import BACKEND, array, assert_close, normal, randomize
+from tests import reference
+from tests.helpers import BACKEND, array, assert_close, lengths_mask, normal, randomize
 
 on_tensorflow = pytest.mark.skipif(BACKEND != "tensorflow", reason="about TensorFlow")
 
@@ -87,3 +88,57 @@ def test_with_an_accelerator_a_search_runs_under_xla(monkeypatch):
     ids, scores = search()
     monkeypatch.setattr(compiling, "has_accelerator", lambda: True)
     assert search() == (ids, pytest.approx(scores, abs=1e-5))
+
+
+@pytest.mark.parametrize("chunk_size", [None, 2])
+@pytest.mark.parametrize("only_first", [False, True])
+def test_skipped_padding(only_first, chunk_size):
+    attention = ka.MultiHeadAttention(2, positions="rotary")
+    parts = {"attention": attention, "feed_forward": ka.FeedForward(6, chunk_size=chunk_size)}
+    encoder, x = ka.Encoder(2, **parts), normal(4, 5, 8)
+    mask = np.array([[0, 0, 0, 0, 0], [1, 1, 1, 1, 1], [0, 1, 0, 1, 0], [1, 1, 0, 0, 0]], bool)
+    encoder.build(x.shape)
+    expected = reference.stack(randomize(encoder), x, mask) * mask[:, :, None]
+
+    def call(x, mask):
+        return encoder(x, padding_mask=mask, skip_padding=True, only_first=only_first)
+
+    compiled = ka.InferenceFunction(lambda x, m: call(ops.reshape(x, (-1, 5, 8)), m), [encoder])
+    for function in (call, compiled):
+        assert_close(function(x, mask), expected[:, : 1 if only_first else None], 1e-4)
+
+
+@pytest.mark.skipif(not compiling.sizes_may_follow_values(), reason="XLA computes all rows")
+def test_skipped_padding_costs_no_products():
+    rows = []
+
+    def counting(hidden):
+        rows.append(hidden.shape[0])
+        return hidden
+
+    encoder = ka.Encoder(1, 2, 6)
+    encoder.blocks[0].feed_forward.sublayer.activation = counting
+    encoder(normal(2, 5, 8), padding_mask=lengths_mask([5, 2], 5), skip_padding=True)
+    assert rows == [7]
+
+
+@pytest.mark.parametrize("jit_compile", [False, True] if BACKEND == "tensorflow" else ["auto"])
+def test_skipped_padding_trains_alike(jit_compile):
+    def trained(skip_padding):
+        keras.utils.set_random_seed(0)
+        ids = keras.Input((None,), dtype="int32")
+        x = ka.Encoder(2, 2, 6)(ka.TokenEmbedding(9, 8)(ids), skip_padding=skip_padding)
+        model = keras.Model(ids, keras.layers.GlobalAveragePooling1D()(x))
+        model.compile(keras.optimizers.SGD(0.5), "mse", jit_compile=jit_compile)
+        model.train_on_batch(np.array([[1, 2, 3], [4, 0, 0]]), normal(2, 8))
+        return model.get_weights()
+
+    for pair in zip(trained(True), trained(False), strict=True):
+        assert_close(*pair, 1e-4)
+
+
+@pytest.mark.parametrize("rows", [1, 8, 9])
+def test_a_steps_logits_from_a_large_table(rows):
+    embed, hidden = ka.TokenEmbedding(2**14 + 8, 64), normal(rows, 1, 64)
+    embed.build()
+    assert_close(embed.logits(hidden), hidden @ array(embed.table).T, 1e-4)

@@ -118,16 +118,18 @@ class Bert(ZooModel):
         flat = [x if x is None else ops.reshape(x, (-1, length)) for x in (ids, mask, segments)]
         return ops.reshape(self._logits(*flat), (batch, choices))
 
-    def _logits(self, ids: Any, mask: Any, segments: Any, positions: Any = None) -> Any:
+    def _logits(
+        self, ids: Any, mask: Any, segments: Any, positions: Any = None, skip_padding: bool = False
+    ) -> Any:
         """With the (batch, n) `positions` of masked words, gives the outputs of pretraining."""
         backbone, task = self.backbone, self.config.task
         if positions is not None and task != "fill":
             raise InputError('"masked_positions" is for a fill head.')
         if task in ("classify", "regress", "choose"):
-            first = backbone(ids, mask, segments, only_first=True)
+            first = backbone(ids, mask, segments, only_first=True, skip_padding=skip_padding)
             drops_twice = self.config.is_roberta and task != "choose"
             return self.head(backbone.pooler(self.head.dropout(first) if drops_twice else first))
-        hidden = backbone(ids, mask, segments)
+        hidden = backbone(ids, mask, segments, skip_padding=skip_padding)
         if task != "fill":
             return hidden if self.head is None else self.head(hidden)
         if positions is None:
@@ -142,12 +144,12 @@ class Bert(ZooModel):
 
     def _task_output(self, ids: Any, mask: Any, segments: Any) -> Any:
         if self.config.task != "fill":
-            return self._logits(ids, mask, segments)
+            return self._logits(ids, mask, segments, skip_padding=True)
         at_mask = ops.argmax(ops.cast(ops.equal(ids, self.tokenizer.mask_id), "int32"), axis=1)
-        return self._logits(ids, mask, segments, at_mask[:, None])["word"][:, 0]
+        return self._logits(ids, mask, segments, at_mask[:, None], skip_padding=True)["word"][:, 0]
 
     def _pooled(self, ids: Any, mask: Any, segments: Any) -> Any:
-        return self._pool(self.backbone(ids, mask, segments), mask)
+        return self._pool(self.backbone(ids, mask, segments, skip_padding=True), mask)
 
     def _pool(self, hidden: Any, mask: Any) -> Any:
         hidden, real, pooling = (
@@ -254,10 +256,6 @@ class Bert(ZooModel):
         training = recipe.training_for(self.config, data)
         self._require(self.config.task)
         return training.score(self, data, batch_size)
-
-    def batches(self, corpus: Any, shuffle: bool = True, batch_size: int | None = None) -> Any:
-        """`corpus` as sorted (inputs, targets) batches: on TensorFlow, a `tf.data.Dataset`."""
-        return self._batches(corpus, self._layout(shuffle, batch_size), training=False).for_fit()
 
     def _batches(self, corpus: Any, layout: dict[str, Any], training: bool) -> Any:
         if self.config.task == "embed":

@@ -53,7 +53,12 @@ class Backbone(keras.Layer):
                 layer.build((None, None, self._config.dim))
 
     def call(
-        self, token_ids: Any, padding_mask: Any, segment_ids: Any = None, only_first: bool = False
+        self,
+        token_ids: Any,
+        padding_mask: Any,
+        segment_ids: Any = None,
+        only_first: bool = False,
+        skip_padding: bool = False,
     ) -> Any:
         config, positions = self._config, None
         if config.is_roberta:
@@ -63,9 +68,8 @@ class Backbone(keras.Layer):
         if self.segments is not None:
             x = x + self.segments(ops.zeros_like(token_ids) if segment_ids is None else segment_ids)
         x = self.dropout(self.norm(x))
-        return (self.encoder.first_token if only_first else self.encoder)(
-            x, padding_mask=padding_mask
-        )
+        encode = self.encoder.first_token if only_first else self.encoder
+        return encode(x, padding_mask=padding_mask, skip_padding=skip_padding)
 
 
 class LinearHead(keras.Layer):

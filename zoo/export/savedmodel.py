@@ -34,7 +34,7 @@ def write(model: Any, folder: Path, options: dict[str, Any]) -> Iterator[Compari
         search = Search(1, **{name: options.get(name, _SEARCH[name]) for name in _SEARCH})
         signatures = serving.translator(root, model, options.get("prefix", ""), search)
     elif hasattr(model, "prepare"):
-        signatures = serving.vit(root, model)
+        signatures = serving.vit(model)
     elif task in ("classify", "regress", "embed"):
         signatures = serving.encoder(root, model)
     else:

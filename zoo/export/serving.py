@@ -99,7 +99,7 @@ def encoder(root: Any, model: Any) -> Signatures:
         x = tf.where(ids < 0, config.pad_id, ids), ids >= 0, segments
         if config.task == "embed":
             return {"embedding": model._pooled(*x)}
-        logits = model._logits(*x)
+        logits = model._task_output(*x)
         return {"score": logits[:, 0]} if config.task == "regress" else _scores(config, logits)
 
     def answer(*texts: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -119,7 +119,7 @@ def encoder(root: Any, model: Any) -> Signatures:
     return signatures
 
 
-def vit(root: Any, model: Any) -> Signatures:
+def vit(model: Any) -> Signatures:
     config = model.config
 
     @_graph("image")

@@ -191,16 +191,6 @@ class Translator(ZooModel):
         sources, references = zip(*corpus, strict=True)
         return tasks.corpus_scores(self.translate(sources, **options), references)
 
-    def batches(
-        self, corpus: ParallelText, shuffle: bool = True, batch_size: int | None = None
-    ) -> Any:
-        """`corpus` as length-sorted (inputs, labels) batches: on TensorFlow, a `tf.data.Dataset`.
-
-        Pairs over the length limit or with a blank side are left out, with a `DataWarning`.
-        A batch holds up to `config.batch_tokens` tokens, in at most `batch_size` rows.
-        """
-        return self._batches(corpus, self._layout(shuffle, batch_size), training=False).for_fit()
-
     def _batches(self, corpus: ParallelText, layout: dict[str, Any], training: bool) -> Any:
         hidden = self.config.word_dropout if training else 0.0
         return recipe.batches(corpus, self.tokenizer, self.config, hidden, **layout)
