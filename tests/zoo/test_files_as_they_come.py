@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import random
+import warnings
 
 import pytest
 
@@ -161,11 +162,19 @@ def test_a_title_that_looks_like_data_is_reported(tmp_path):
     path = written(tmp_path, "a.csv", "Exported:,Monday\ntext,label\na,pos\n")
     with pytest.warns(zoo.DataWarning, match="above the header on line 2"):
         assert list(zoo.LabelledTexts.from_file(path)) == [("a", "pos")]
+    path = written(tmp_path, "b.csv", "Exported:,Monday\nsource,target\nhe,er\n")
+    with pytest.warns(zoo.DataWarning, match="above the header on line 2"):
+        corpus = zoo.ParallelText.from_tsv(path)
+    with warnings.catch_warnings(action="error"):
+        assert list(corpus) == [("he", "er")]
 
 
 @pytest.mark.parametrize(
     "header",
-    ["", "English,German\n", "Source Text,target_text\n", "en-US,de-DE\n", "Title,\neng,deu\n"],
+    [
+        *("", "English,German\n", "Source Text,target_text\n"),
+        *("en-US,de-DE\n", "jv,su\n", "Title,\neng,deu\n"),
+    ],
 )
 def test_headers_of_parallel_text(tmp_path, header):
     path = written(tmp_path, "a.csv", f"{header}he,er\n{header.partition('Title')[0]}she,sie\n")

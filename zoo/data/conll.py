@@ -9,6 +9,7 @@ from typing import Any
 from zoo.data import tags
 from zoo.data.lines import read_all_lines
 from zoo.data.tables import (
+    QUOTED_CELL,
     SEPARATOR_LINE,
     Column,
     Table,
@@ -16,6 +17,7 @@ from zoo.data.tables import (
     known_names,
     plain,
     split_off_header,
+    unquoted,
 )
 from zoo.errors import InputError, report
 from zoo.files import PathLike
@@ -106,11 +108,8 @@ def _rows(path: PathLike, encoding: str | None) -> tuple[_Rows, set[int]]:
 
     rows = [(number, split(line)) for number, line in lines if not line.startswith("-DOCSTART-")]
     with_quotes = [cell for _, cells in rows for cell in cells if '"' in cell]
-    if has_tabs and all(re.fullmatch(r'"[^"]*(""[^"]*)+"', cell) for cell in with_quotes):
-        # A spreadsheet has quoted each cell that holds a quote.
-        rows = [
-            (n, [c[1:-1].replace('""', '"') if '"' in c else c for c in row]) for n, row in rows
-        ]
+    if has_tabs and all(map(QUOTED_CELL.fullmatch, with_quotes)):
+        rows = [(number, [*map(unquoted, cells)]) for number, cells in rows]
     breaks = {number for number, cells in rows if not "".join(cells).strip()}
     return _without_comments([row for row in rows if row[0] not in breaks], has_tabs), breaks
 

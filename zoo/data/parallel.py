@@ -5,9 +5,10 @@ import locale
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
+from zoo.data import tables
 from zoo.data.downloads import multi30k_files
 from zoo.data.lines import read_all_lines, read_lines, require_rereadable
-from zoo.data.tables import delimited, format_of, plain, split_off_header
+from zoo.data.tables import format_of, plain
 from zoo.data.tfds import tfds_records
 from zoo.errors import InputError
 from zoo.files import PathLike
@@ -16,14 +17,11 @@ Pair = tuple[str, str]
 
 _ROLES = [re.compile(f"({role})(text|sentence)?") for role in ("source|src", "target|tgt|trg")]
 _LANGUAGES = {re.split("[_.@-]", alias)[0] for alias in locale.locale_alias} - {"c"} | {
+    *("ay", "ba", "bm", "co", "fj", "gn", "jv", "kg", "la", "qu", "rn", "sg", "sn", "su", "tw"),
     *("ara", "ces", "deu", "fra", "ita", "jpn", "kor", "nld", "por", "rus", "spa", "zho"),
     *("hindi", "ukrainian", "vietnamese"),
 }
-# What a spreadsheet makes of a cell that has quotes in it. Any other quote is part of the text,
-# unless every cell is quoted.
-_QUOTED_CELL = re.compile(r'"[^"]*(?:""[^"]*)+"')
 _ANY_QUOTED_CELL = re.compile(r'"[^"]*(?:""[^"]*)*"')
-_ROWS_TO_LOOK_AT = 50
 _TSV_ADVICE = "Replace any tab or line break inside a text with a space."
 _CSV_ADVICE = "A text that holds the separator needs quotes around it."
 
@@ -90,7 +88,8 @@ class ParallelText:
         if columns is not None and not len(columns) == len(set(columns)) == 2:
             raise InputError(f"`columns` must name a source and a target, not {columns!r}.")
         require_rereadable(path)
-        return cls(lambda: _tsv_pairs(path, columns, encoding), str(path))
+        passes = itertools.count()
+        return cls(lambda: _tsv_pairs(path, columns, encoding, next(passes) > 0), str(path))
 
     @classmethod
     def from_tfds(
@@ -141,11 +140,11 @@ def _aligned(source: PathLike, target: PathLike, encoding: str | None) -> Iterat
 
 
 def _tsv_pairs(
-    path: PathLike, columns: Sequence[int | str] | None, encoding: str | None
+    path: PathLike, columns: Sequence[int | str] | None, encoding: str | None, quiet: bool
 ) -> Iterator[Pair]:
     rows: Iterator[tuple[int, list[str]]]
     if is_csv := format_of(path) == ".csv":
-        rows = iter(delimited(str(path), read_all_lines(path, encoding)))
+        rows = iter(tables.delimited(str(path), read_all_lines(path, encoding)))
     else:
         lines = enumerate(read_lines(path, encoding), start=1)
         rows = ((number, line.split("\t")) for number, line in lines if line.strip())
@@ -155,21 +154,23 @@ def _tsv_pairs(
         by_role, by_language = len(_by_role(cells)), len({*filter(_is_language, cells)}) >= 2
         return max(len(given & set(map(plain, cells))), by_role, by_language)
 
-    header, rows = split_off_header(str(path), rows, likeness)
-    start = list(itertools.islice(rows, _ROWS_TO_LOOK_AT))
+    header, rows = tables.split_off_header(str(path), rows, likeness, quiet)
+    start = list(itertools.islice(rows, tables.ROWS_TO_LOOK_AT))
     if not start:
         raise InputError(f"{path} is empty.")
+    # A quote around a cell without any is part of the text, unless every cell is quoted.
     all_quoted = all(_ANY_QUOTED_CELL.fullmatch(c) for _, row in start[1:] or start for c in row)
-    quoted, first = _ANY_QUOTED_CELL if all_quoted else _QUOTED_CELL, header or start[0][1]
+    quoted, first = _ANY_QUOTED_CELL if all_quoted else tables.QUOTED_CELL, header or start[0][1]
     source, target = _find_columns(f"{path}, line {start[0][0]}", header, len(first), columns)
     for number, cells in itertools.chain(start, rows):
-        if len(cells) < len(first) or any(cell.strip() for cell in cells[len(first) :]):
+        if not tables.fits(cells, len(first)):
             raise InputError(
                 f"{path}, line {number}: {len(cells)} columns, but the first row has {len(first)}. "
                 f"{_CSV_ADVICE if is_csv else _TSV_ADVICE}"
             )
-        pair = cells[source], cells[target]
-        yield pair if is_csv else (_unquoted(pair[0], quoted), _unquoted(pair[1], quoted))
+        if not is_csv:
+            cells = [tables.unquoted(cell, quoted) for cell in cells]
+        yield cells[source], cells[target]
 
 
 def _find_columns(
@@ -207,7 +208,3 @@ def _is_language(cell: str) -> bool:
     """As in "de", "de-DE" or "German"."""
     found = re.fullmatch(r"([a-z]+)([-_][a-z]{2,4})?", cell.strip(' "').lower())
     return found is not None and found[1] in _LANGUAGES
-
-
-def _unquoted(cell: str, quoted: re.Pattern[str]) -> str:
-    return cell[1:-1].replace('""', '"') if quoted.fullmatch(cell) else cell

@@ -20,7 +20,8 @@ Row = tuple[int, list[Any]]
 _Rows = list[Row]
 
 SEPARATOR_LINE = re.compile(r'"?sep=(.)"?')  # As Excel writes it.
-_ROWS_TO_LOOK_AT = 50
+QUOTED_CELL = re.compile(r'"[^"]*(?:""[^"]*)+"')  # What a spreadsheet makes of a cell with quotes.
+ROWS_TO_LOOK_AT = 50
 _LONGEST_TITLE = 3  # In rows that are as full as the data's.
 
 
@@ -88,7 +89,7 @@ def read_table(path: PathLike, encoding: str | None, names: Collection[str]) -> 
     header, body = split_off_header(str(path), rows, likeness)
     rows = list(body)
     for number, cells in rows:
-        if not _fits(cells, width):
+        if not fits(cells, width):
             raise InputError(
                 f"{path}, line {number}: {len(cells)} column(s), where the others have {width}. "
                 "A text that holds the separator needs quotes around it."
@@ -97,14 +98,14 @@ def read_table(path: PathLike, encoding: str | None, names: Collection[str]) -> 
 
 
 def split_off_header(
-    name: str, rows: Iterable[Row], likeness: Callable[[list[str]], int]
+    name: str, rows: Iterable[Row], likeness: Callable[[list[str]], int], quiet: bool = False
 ) -> tuple[list[str] | None, Iterator[Row]]:
     """The first row that is like a header, and the rows after it without its repeats.
 
     What stands above it is a title. If that looks like data, it takes a likeness of 2 to drop it.
     """
     rest = iter(rows)
-    start = list(itertools.islice(rest, _ROWS_TO_LOOK_AT))
+    start = list(itertools.islice(rest, ROWS_TO_LOOK_AT))
     width, at = _usual_width(start), None
     above: list[int] = []
     for index, (number, cells) in enumerate(start):
@@ -117,7 +118,7 @@ def split_off_header(
             break
     if at is None:
         return None, itertools.chain(start, rest)
-    if above[:1] not in ([], [start[at][0]]):
+    if above[:1] not in ([], [start[at][0]]) and not quiet:
         report(f"{name}: the lines above the header on line {start[at][0]} are taken for a title.")
 
     def cleaned(cells: list[str]) -> list[str]:
@@ -167,7 +168,7 @@ def delimited(name: str, lines: list[str]) -> _Rows:
         return list(_split(name, ["", *lines[1:]], declared[1]))
 
     def evenness(separator: str) -> int:
-        rows = list(itertools.islice(_split(name, lines, separator, False), _ROWS_TO_LOOK_AT))
+        rows = list(itertools.islice(_split(name, lines, separator, False), ROWS_TO_LOOK_AT))
         width = _usual_width(rows)
         return sum(len(cells) == width for _, cells in rows) if width > 1 else 0
 
@@ -189,7 +190,7 @@ def _quotes_are_syntax(bare: _Rows, quoted: _Rows) -> bool:
     if [len(cells) for _, cells in bare] != [len(cells) for _, cells in quoted]:
         # Only a tab or a line break inside quotes leaves lines that do not fit without them.
         width = _usual_width(quoted)
-        misfits = [sum(not _fits(cells, width) for _, cells in rows) for rows in (bare, quoted)]
+        misfits = [sum(not fits(cells, width) for _, cells in rows) for rows in (bare, quoted)]
         return misfits[0] > misfits[1]
     all_quoted = all(cell.startswith('"') for cell in with_quotes)
     every_row = all(any(cell.startswith('"') for cell in cells) for _, cells in bare[1:])
@@ -220,10 +221,14 @@ def _split(
             ) from None
 
 
-def _fits(cells: list[str], width: int) -> bool:
+def unquoted(cell: str, quoted: re.Pattern[str] = QUOTED_CELL) -> str:
+    return cell[1:-1].replace('""', '"') if quoted.fullmatch(cell) else cell
+
+
+def fits(cells: list[str], width: int) -> bool:
     return len(cells) >= width and not any(cell.strip() for cell in cells[width:])
 
 
 def _usual_width(rows: _Rows) -> int:
-    widths = Counter(len(cells) for _, cells in rows[:_ROWS_TO_LOOK_AT])
+    widths = Counter(len(cells) for _, cells in rows[:ROWS_TO_LOOK_AT])
     return max(widths, key=lambda width: (widths[width], width), default=0)
