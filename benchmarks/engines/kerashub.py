@@ -67,7 +67,9 @@ def train_vit(batches):
         (size["image"], size["image"], 3),
         *(size[name] for name in ("patch", "layers", "heads", "dim", "ffn")),
     )
-    return _fit(keras_hub.models.ViTImageClassifier(backbone, size["labels"]), batches, None)
+    model = keras_hub.models.ViTImageClassifier(backbone, size["labels"])
+    model.output_dense.kernel.assign(0 * model.output_dense.kernel)  # As ours starts.
+    return _fit(model, batches, None)
 
 
 def _fit(model, batches, ignored):
