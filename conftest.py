@@ -2,7 +2,6 @@
 
 import io
 import os
-import re
 from pathlib import Path
 
 import keras
@@ -45,10 +44,5 @@ def pytest_addoption(parser):
 
 
 def pytest_runtest_setup(item):
-    if keras.backend.backend() == "tensorflow":
-        # Optimising a tiny model's graph takes longer than running it. The tests of numbers, and
-        # all that start a process, still run what users run.
-        is_on = re.search("/(layers|decoding|export)/|_checkpoints", item.path.as_posix())
-        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": not is_on})
     if item.get_closest_marker("hub") and not os.environ.get("KERAS_ATTN_HUB"):
         pytest.skip("downloads checkpoints: set KERAS_ATTN_HUB=1")

@@ -115,8 +115,9 @@ def as_batch(structure: Any, tensors: list[tf.Tensor]) -> Any:
 
 def _filled(structure: Any, parts: list[list[tf.Tensor]], spare: list[tf.Tensor]) -> Shards:
     """A real row stands in where there is one, as zeros would skew a layer's moving averages."""
-    spare = [x[:1] if len(x) else tf.zeros(np.maximum(x.shape, 1), x.dtype) for x in spare]
     rows = [len(part[0]) for part in parts]
+    if not all(rows):
+        spare = [x[:1] if len(x) else tf.zeros(np.maximum(x.shape, 1), x.dtype) for x in spare]
     tensors = [part if count else spare for part, count in zip(parts, rows, strict=True)]
     return Shards(structure, tensors, [tf.constant(count, tf.float32) for count in rows])
 

@@ -4,7 +4,6 @@ import csv
 import json
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +19,14 @@ pytestmark = [
     pytest.mark.one_backend,
     pytest.mark.skipif(BACKEND != "tensorflow", reason="about tf.distribute"),
 ]
+
+# The command, killed at its first rename or removal after a file has appeared.
+KILLED_ON_SIGHT = """
+import os, runpy, sys
+sign, events = sys.argv.pop(1), ("os.rename", "shutil.rmtree")
+sys.addaudithook(lambda e, _: e in events and os.path.exists(sign) and os.kill(os.getpid(), 9))
+runpy.run_module("keras_attn_cli", run_name="__main__")
+"""
 
 
 @pytest.fixture
@@ -42,11 +49,9 @@ def test_kills_at_several_moments_change_nothing(train):
     subprocess.run([*line, "--output", "whole.keras", "--csv", "whole.csv"], env=ENVIRONMENT)
     during_a_save, after_one = ".partial/step-000000020.keras", "step-000000040.keras"
     for sign in (during_a_save, after_one):
-        with subprocess.Popen(line, env=ENVIRONMENT) as process:
-            while not (folder / sign).exists() and process.poll() is None:
-                time.sleep(0.001)
-            process.kill()
-        assert (process.returncode, (folder / sign).exists()) == (-9, True)
+        doomed = [sys.executable, "-c", KILLED_ON_SIGHT, folder / sign, *line[3:]]
+        code = subprocess.run(doomed, env=ENVIRONMENT).returncode
+        assert (code, (folder / sign).exists()) == (-9, True)
     done = subprocess.run([*line, "--tensorboard", "tb"], env=ENVIRONMENT, capture_output=True)
     assert b"Going on from step 40" in done.stderr
     assert_same_weights("m.keras", "whole.keras")
