@@ -130,6 +130,7 @@ def _close(peer: str, ours: Any, theirs: Any) -> tuple[bool, str]:
     return error < (3e-2 if peer == "kerashub" else 1e-4), f"within {error:.0e}"
 
 
-def _same_loss(peer: str, ours: float, theirs: float) -> tuple[bool, str]:
-    """Each engine draws its own first weights and its own dropout."""
-    return abs(theirs / ours - 1) < 0.25, f"loss {theirs:.2f}, ours {ours:.2f}"
+def _same_loss(peer: str, ours: Any, theirs: Any) -> tuple[bool, str]:
+    """Of (loss, parameters). Each engine draws its own first weights and its own dropout."""
+    agrees = np.allclose(theirs, ours, rtol=(0.05, 0.001), atol=0)
+    return bool(agrees), f"loss {theirs[0]:.2f}, ours {ours[0]:.2f}; size {theirs[1] / ours[1]:.3f}"

@@ -79,11 +79,11 @@ def _model(shape, ours):
         hidden = encoder(embed(inputs[0]))
         hidden = decoder(embed(inputs[1]), hidden) if shape.has_decoder else hidden
         return keras.Model(inputs, embed.logits(hidden))
-    table, hidden = layers.Embedding(shape.vocab, shape.dim), None
+    table, hidden = layers.ReversibleEmbedding(shape.vocab, shape.dim), None
     real = ops.not_equal(inputs[0], 0)[:, None]
     for ids in inputs:
         hidden = _stock_stack(shape, _with_positions(shape, table(ids)), hidden, real)
-    return keras.Model(inputs, layers.Dense(shape.vocab, use_bias=False)(hidden))
+    return keras.Model(inputs, table(hidden, reverse=True))
 
 
 def _our_parts(shape):

@@ -1,4 +1,4 @@
-"""CTranslate2. It gets whole lists, which it sorts by length itself."""
+"""CTranslate2. Its translator sorts whole lists by length, and its encoder skips padding."""
 
 import os
 import subprocess

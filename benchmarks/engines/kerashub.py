@@ -76,7 +76,8 @@ def _fit(model, batches, ignored):
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True, ignore_class=ignored)
     model.compile(optimizer=keras.optimizers.Adam(e.RATE), loss=loss, metrics=[])
     dataset = e.as_dataset(batches)
-    return lambda: model.fit(dataset, shuffle=False, verbose=0).history["loss"][0]
+    size = model.count_params()
+    return lambda: (model.fit(dataset, shuffle=False, verbose=0).history["loss"][0], size)
 
 
 def _padded(rows):

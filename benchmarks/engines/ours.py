@@ -73,4 +73,5 @@ def train_vit(batches):
 def _fit(model, batches):
     model.compile(keras.optimizers.Adam(e.RATE), metrics=[])
     dataset = e.as_dataset(batches)
-    return lambda: model.fit(dataset, shuffle=False, verbose=0).history["loss"][0]
+    size = model.count_params()
+    return lambda: (model.fit(dataset, shuffle=False, verbose=0).history["loss"][0], size)

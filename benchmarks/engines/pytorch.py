@@ -85,6 +85,7 @@ def train_vit(batches):
         num_labels=size["labels"],
     )
     model = transformers.ViTForImageClassification(config)
+    nn.init.zeros_(model.classifier.weight)  # As ours starts.
     return _epoch(model, lambda x: model(_channels_first(x)).logits, batches, ignored=-1)
 
 
@@ -99,7 +100,8 @@ def _epoch(model, forward, batches, ignored):
         optimizer.step()
         return loss.item()
 
-    return lambda: np.mean([step(*batch) for batch in batches])
+    size = sum(weight.numel() for weight in model.parameters())
+    return lambda: (np.mean([step(*batch) for batch in batches]), size)
 
 
 def _channels_first(pixels):
