@@ -36,6 +36,11 @@ def working_dtype(x: Tensor) -> str:
     return "float64" if dtype_of(x) == "float64" else "float32"
 
 
+def known(size: Any) -> int | None:
+    """An axis's size as a number, or None. While Keras infers shapes, JAX has symbols for some."""
+    return size if isinstance(size, int) else None
+
+
 def sequence_width(name: str, shape: Shape) -> int:
     """Returns the last size of a (batch, length, dim) shape."""
     if len(shape) != 3 or shape[-1] is None:

@@ -78,6 +78,20 @@ class Subclassed(keras.Model):
         return {**super().get_config(), "case": self.case}
 
 
+class Wrapper(keras.Layer):
+    """A user's layer, whose shapes Keras infers by tracing it."""
+
+    def __init__(self, inner):
+        super().__init__()
+        self.inner, self.supports_masking = inner, True
+
+    def build(self, input_shape):
+        pass
+
+    def call(self, inputs):
+        return self.inner(*inputs)
+
+
 def functional(case, layer):
     symbols = case.symbols()
     return keras.Model(symbols, layer(*symbols))

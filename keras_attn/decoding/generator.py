@@ -200,9 +200,9 @@ class Generator:
     ) -> tuple[Any, Any, Any]:
         """Reads the sources and all but the last token of the prompts; returns a `Task`'s start."""
         context = sources
-        for layer in self._encoder:
+        for place, layer in enumerate(self._encoder, start=1):
             can_skip = "skip_padding" in inspect.signature(layer.call).parameters
-            is_last = layer is self._encoder[-1]  # Only attention, which hides padding, follows it.
+            is_last = place == len(self._encoder)  # Only attention, which hides padding, follows.
             context = layer(context, skip_padding=True) if can_skip and is_last else layer(context)
         context = () if context is None else self._decoder.project_context(context)
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from keras import ops
 
 from keras_attn.backend import fused, gradients, kernels, loops
-from keras_attn.checks import Tensor, working_dtype
+from keras_attn.checks import Tensor, known, working_dtype
 from keras_attn.functional import blockwise
 from keras_attn.functional.masks import Sight
 from keras_attn.functional.scores import attention_weights, grouped_product
@@ -66,8 +66,8 @@ def _backward(plan: blockwise.Plan, *tensors: Tensor) -> tuple[Tensor, ...]:
 
 def _is_long(q: Tensor, k: Tensor) -> Any:
     """A bool, or a tensor if only the running graph knows."""
-    size = blockwise.block_size()
-    if any(length is not None and length < size for length in (q.shape[2], k.shape[2])):
+    size, lengths = blockwise.block_size(), (q.shape[2], k.shape[2])
+    if any(length is not None and (known(length) or 0) < size for length in lengths):
         return False
     queries, keys = ops.shape(q)[2], ops.shape(k)[2]
     if isinstance(queries, int) and isinstance(keys, int):

@@ -6,7 +6,7 @@ import numpy as np
 from keras import ops
 
 from keras_attn.backend.kernels import take_rows
-from keras_attn.checks import Tensor, positive_int
+from keras_attn.checks import Tensor, known, positive_int
 
 
 def sinusoids(
@@ -46,7 +46,7 @@ def segment_positions(segment_ids: Tensor) -> Tensor:
     first = ops.where(changes, index, 0)
     # A running maximum, by doubling.
     columns = ops.arange(ops.shape(first)[1])
-    for power in range((first.shape[1] or 2**30).bit_length()):
+    for power in range((known(first.shape[1]) or 2**30).bit_length()):
         first = ops.maximum(first, ops.take(first, ops.maximum(columns - 2**power, 0), axis=1))
     return ops.cast(index - first, "int32")
 

@@ -8,7 +8,14 @@ import keras
 
 from keras_attn.backend import gradients, kernels
 from keras_attn.backend.elementwise import activate
-from keras_attn.checks import Shape, Tensor, optional_positive_int, positive_int, sequence_width
+from keras_attn.checks import (
+    Shape,
+    Tensor,
+    known,
+    optional_positive_int,
+    positive_int,
+    sequence_width,
+)
 from keras_attn.functional.chunks import map_chunks
 from keras_attn.layers import real_rows
 from keras_attn.layers.dropout import Dropout
@@ -67,7 +74,7 @@ class FeedForward(Composite):
         return keras.ops.reshape(rows, keras.ops.shape(x))
 
     def _apply_by_chunks(self, rows: Tensor, seed: Tensor | None) -> Tensor:
-        if self.chunk_size is None or (rows.shape[0] or math.inf) <= self.chunk_size:
+        if self.chunk_size is None or (known(rows.shape[0]) or math.inf) <= self.chunk_size:
             return self._apply(rows, seed)
 
         def apply_to_chunk(chunk: Tensor, index: Tensor) -> Tensor:

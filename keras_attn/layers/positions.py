@@ -10,7 +10,15 @@ from keras import ops
 
 from keras_attn.backend.guards import guard
 from keras_attn.backend.kernels import take_rows
-from keras_attn.checks import Shape, Tensor, dtype_of, positive_int, require_shape, sequence_width
+from keras_attn.checks import (
+    Shape,
+    Tensor,
+    dtype_of,
+    known,
+    positive_int,
+    require_shape,
+    sequence_width,
+)
 from keras_attn.functional import positions as schemes
 from keras_attn.layers.parts import register, spec_like
 
@@ -94,11 +102,11 @@ class _Tables(_Positions):
             f"The input is too long for learned positions with `max_length={self.max_length}`. "
             f"Shorten it, raise `{self._limited_by}`, or use sinusoidal or rotary positions."
         )
-        if positions is None and (x.shape[1] or 0) > self.max_length:
+        if positions is None and (known(x.shape[1]) or 0) > self.max_length:
             raise ValueError(f"{too_long} Its length is {x.shape[1]}.")
         positions = self._positions(x, positions, offset)
-        known = ops.clip(positions, 0, self.max_length - 1)
-        return x + guard(self._look_up(known), known == positions, too_long)
+        inside = ops.clip(positions, 0, self.max_length - 1)
+        return x + guard(self._look_up(inside), inside == positions, too_long)
 
 
 @register

@@ -19,6 +19,7 @@ from keras_attn.layers.residual import make_norm
 
 _PARTS = ("attention", "cross_attention", "feed_forward")
 _BLOCK_ARGUMENTS = (*_PARTS, *RESIDUAL_SETTINGS)
+_BY_TOKEN = {FeedForward, keras.layers.LayerNormalization, keras.layers.RMSNormalization}
 
 
 class Stack(SequenceLayer):
@@ -81,8 +82,8 @@ class Encoder(Stack):
     attention template, and nothing else. `stochastic_depth` rises evenly from 0 in the first
     block to its full value in the last.
 
-    A call with `skip_padding=True` returns zeros at the padding. On a CPU, TensorFlow and PyTorch
-    then spend no products on it.
+    A call with `skip_padding=True` returns zeros at the padding. On a CPU without XLA, the dense
+    layers then leave it out, if the blocks are of the default kinds of sublayer and norm.
 
     >>> encoder = ka.Encoder(num_layers=2, num_heads=2, ffn_dim=32)
     >>> tuple(encoder(np.ones((2, 5, 8), "float32")).shape)
@@ -116,7 +117,7 @@ class Encoder(Stack):
         is_plain = type(last.attention.sublayer) is MultiHeadAttention and not recording.current()
         ends_short = only_first and is_plain and not others
         skips = skip_padding and mask is not None and is_plain and sizes_may_follow_values()
-        skips = skips and type(last.feed_forward.sublayer) is FeedForward
+        skips = skips and {type(last.feed_forward.sublayer), type(last.attention.norm)} <= _BY_TOKEN
         with real_rows.only(mask) if skips else contextlib.nullcontext():
             for block in self.blocks[:-1] if ends_short else self.blocks:
                 x = block(x, padding_mask=padding_mask, training=training, **others)

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import keras_attn as ka
-from tests.helpers import BACKEND, array, randomize
+from tests.helpers import BACKEND, array, assert_close, randomize
 
 END = 2
 PROMPTS, SOURCES = [[1], [1, 5, 6, 7], [1, 8]], [[3, 4, 5, 6, 7], [8], [4, 3]]
@@ -131,3 +131,15 @@ def test_padding_ids_are_read_as_a_full_pass_reads_them():
     generator = ka.Generator(embed, decoder, end_id=None, encoder=[source_embed])
     (found,) = generator.greedy_search(prompt, source, max_length=1)
     assert found.score == pytest.approx(array(keras.ops.log_softmax(logits))[0, -1].max(), abs=1e-5)
+
+
+@pytest.mark.skipif(BACKEND == "jax", reason="it pads further, and the mixer reads padding")
+def test_only_the_last_use_of_an_encoder_skips_padding():
+    model, mixer = Model(), keras.layers.Conv1D(8, 3, padding="same")
+    mixer.supports_masking = True
+    layers = [*model.encoder, mixer, model.encoder[1]]
+    context = keras.Sequential(layers)(sources := np.array([[3, 4, 5], [8, 0, 0]]))
+    logits = model.embed.logits(model.decoder(model.embed(np.ones((2, 1), "int32")), context))
+    generator = ka.Generator(model.embed, model.decoder, end_id=END, encoder=layers)
+    found = generator.greedy_search([[1], [1]], sources, max_length=1)
+    assert_close([one.score for one in found], array(keras.ops.log_softmax(logits)).max((1, 2)))

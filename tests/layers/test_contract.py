@@ -5,7 +5,7 @@ import pytest
 import keras_attn as ka
 from tests import layer_contract
 from tests.helpers import assert_close, run_python
-from tests.layer_contract import CASES
+from tests.layer_contract import CASES, Case
 
 
 def test_every_public_layer_has_a_case():
@@ -23,6 +23,24 @@ def test_every_public_layer_has_a_case():
 @pytest.mark.parametrize("name", CASES)
 def test_models_agree(name):
     layer_contract.check_models_agree(name)
+
+
+OTHERS = {
+    "by blocks": Case(lambda: ka.MultiHeadAttention(2, positions="alibi", blockwise=True)),
+    "segments": Case(lambda: ka.segment_positions, layer_contract.IDS),
+    "language": Case(
+        lambda: keras.Sequential([ka.TokenEmbedding(999, 8), ka.Decoder(1, 2, 8)]),
+        layer_contract.IDS,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES | OTHERS)
+def test_inside_a_layer_of_ones_own_at_any_length(name):
+    case = (CASES | OTHERS)[name]
+    wrapper, inputs = layer_contract.Wrapper(case.make()), case.inputs(3, 5)
+    sizes = zip(wrapper(case.symbols()).shape, wrapper(inputs).shape, strict=True)
+    assert all(declared in (None, actual) for declared, actual in sizes)
 
 
 @pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])

@@ -142,3 +142,10 @@ def test_a_steps_logits_from_a_large_table(rows):
     embed, hidden = ka.TokenEmbedding(2**14 + 8, 64), normal(rows, 1, 64)
     embed.build()
     assert_close(embed.logits(hidden), hidden @ array(embed.table).T, 1e-4)
+
+
+def test_padding_is_kept_for_what_mixes_positions():
+    x, mask = normal(2, 5, 8), lengths_mask([5, 2], 5)
+    encoder = ka.Encoder(1, 2, 6, norm=keras.layers.GroupNormalization(2))
+    expected = array(encoder(x, padding_mask=mask)) * mask[:, :, None]
+    assert_close(encoder(x, padding_mask=mask, skip_padding=True), expected)
