@@ -213,3 +213,18 @@ def test_sentence_columns_and_headers_of_tagged_words(tmp_path, name, text):
 def test_tables_of_another_shape_are_refused(tmp_path, read, text, message):
     with pytest.raises(zoo.InputError, match=message):
         read(written(tmp_path, "a.csv", text))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_carriage_returns_alone(encoding):
+    """In UTF-16, one of this character's bytes is that of a line feed."""
+    assert list(zoo.read_lines(io.BytesIO("上\rb".encode(encoding)))) == ["上", "b"]
+
+
+def test_a_second_spelling_is_named_by_its_line(tmp_path):
+    path = written(tmp_path, "a.csv", "text,label\na,pos\n\nb,neg\nc,Pos\nd,Pos\n")
+    with pytest.raises(zoo.InputError, match=r"a\.csv, line 5: .* 'pos' and 'Pos'"):
+        _ = zoo.LabelledTexts.from_file(path).labels
+    path = written(tmp_path, "a.conll", "a B-PER\n\nb O\n\nc B-per\n")
+    with pytest.raises(zoo.InputError, match=r"a\.conll, line 5: .* 'B-PER' and 'B-per'"):
+        _ = zoo.TaggedSentences.from_file(path).labels

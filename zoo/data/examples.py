@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from zoo.data.tables import Column, Table, plain, read_table, table_of_records
@@ -28,6 +28,8 @@ class Examples(Generic[T]):
         ]
         if not self._examples:
             raise InputError(f"There are no examples in {name}.")
+        self._unit = "item"
+        self._numbers: Sequence[int] = range(1, len(self) + 1)
 
     def __iter__(self) -> Iterator[T]:
         return iter(self._examples)
@@ -56,7 +58,12 @@ class Examples(Generic[T]):
         if unknown := sorted(columns.keys() - set(offered)):
             raise InputError(f"There is no option `{unknown[0]}`. There are {', '.join(offered)}.")
         rows = zip(table.rows, cls._pick(table, **columns), strict=True)
-        return cls([cls._checked(row, table.place(n)) for (n, _), row in rows], table.name)
+        self = cls([cls._checked(row, table.place(n)) for (n, _), row in rows], table.name)
+        self._unit, self._numbers = table.unit, [number for number, _ in table.rows]
+        return self
+
+    def _place(self, index: int) -> str:
+        return f"{self.name}, {self._unit} {self._numbers[index]}"
 
     @classmethod
     def _pick(cls, table: Table, *args: Any, **columns: Any) -> Iterable[Any]:
@@ -103,21 +110,27 @@ def label_of(value: Any, place: str) -> str:
     return (value.decode() if isinstance(value, bytes) else str(value)).strip()
 
 
-def sorted_labels(labels: Iterable[str], name: str) -> list[str]:
+def sorted_labels(labels: Sequence[str], place: Callable[[int], str]) -> list[str]:
     """The classes in order: numbers by value, names by the alphabet."""
-    values = {label: as_number(label) for label in dict.fromkeys(labels)}
-    require_one_spelling(values, name)
+    require_one_spelling(enumerate(labels), place)
+    values = {label: as_number(label) for label in set(labels)}
     return sorted(values, key=lambda label: (values[label] is None, values[label] or 0, label))
 
 
-def require_one_spelling(labels: Iterable[str], name: str) -> None:
-    """Labels that differ only in case, spaces or the writing of a number are one class."""
+def require_one_spelling(labels: Iterable[tuple[int, str]], place: Callable[[int], str]) -> None:
+    """Labels, each with its example's index, that differ in case, spaces or a number's writing."""
+    firsts: dict[str, int] = {}
+    for index, label in labels:
+        firsts.setdefault(label, index)
     seen: dict[Any, str] = {}
-    for label in dict.fromkeys(labels):
+    for label, index in firsts.items():
         key = as_number(label)
         other = seen.setdefault("".join(label.casefold().split()) if key is None else key, label)
         if other != label:
-            raise InputError(f"{name} has the labels {other!r} and {label!r}. Spell them one way.")
+            raise InputError(
+                f"{place(index)}: there are now the labels {other!r} and {label!r}. Spell them one "
+                "way."
+            )
 
 
 def as_number(label: str) -> float | None:

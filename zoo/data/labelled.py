@@ -61,7 +61,7 @@ class LabelledTexts(Examples[tuple[Text, str]]):
     @property
     def labels(self) -> list[str]:
         """The classes in order: numbers by value, names by the alphabet."""
-        return sorted_labels((label for _, label in self), self.name)
+        return sorted_labels([label for _, label in self], self._place)
 
     @property
     def scores(self) -> list[float]:

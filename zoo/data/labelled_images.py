@@ -126,7 +126,7 @@ class LabelledImages:
             raise InputError(f"There are no examples in {name}.")
         self.name, self._images = name, images
         self.targets = [label_of(label, f"{name}, item {n}") for n, label in enumerate(labels, 1)]
-        self.labels = sorted_labels(self.targets, name)
+        self.labels = sorted_labels(self.targets, lambda index: f"{name}, item {index + 1}")
 
         def look(index: int) -> tuple[tuple[int, int], str]:
             image = read_image(images[index], f"item {index + 1} of {name}")

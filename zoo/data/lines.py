@@ -116,11 +116,11 @@ def _decoded(raw: Any, encoding: str | None) -> io.TextIOWrapper:
     head = raw.peek(4096)
     marked = (name for mark, name in _BYTE_ORDER_MARKS if head.startswith(mark))
     encoding = next(marked, encoding or "utf-8")
-    only_returns = b"\n" not in head and b"\r" in head[:-3]
     try:
-        codecs.lookup(encoding)
+        start = codecs.lookup(encoding).decode(head, "ignore")[0]
     except LookupError:
         raise InputError(f"There is no encoding called {encoding!r}.") from None
+    only_returns = "\n" not in start and "\r" in start[:-1]
     return io.TextIOWrapper(raw, encoding, "surrogateescape", "" if only_returns else "\n")
 
 

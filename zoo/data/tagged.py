@@ -26,9 +26,14 @@ class TaggedSentences(Examples[tuple[tuple[str, ...], tuple[str, ...]]]):
     @property
     def labels(self) -> list[str]:
         """The tags in order, "O" first. Each entity type has both its B- and its I- tag."""
-        tags = {tag for _, sentence in self for tag in sentence}
-        tags |= set(map(inside, tags))
-        require_one_spelling(sorted(tags), self.name)
+        found = [
+            (index, form)
+            for index, (_, sentence) in enumerate(self)
+            for tag in dict.fromkeys(sentence)
+            for form in (tag, inside(tag))
+        ]
+        require_one_spelling(found, self._place)
+        tags = {tag for _, tag in found}
         return sorted(tags, key=lambda tag: (tag != "O", STANDARD.sub(r"\2", tag), tag))
 
     @classmethod
