@@ -56,7 +56,9 @@ def compile_function(
         signature = [tf.TensorSpec([None] * array.ndim, array.dtype) for array in example]
         graph = tf.function(lambda *x: function(*x), input_signature=signature, autograph=False)
         # One operation at a time, each on all cores: handing small ones to threads costs more.
-        return tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR")(graph)
+        in_turn = tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR")
+        traced = in_turn(graph.get_concrete_function)()
+        return traced if _waits_for_a_thread(traced.graph) else in_turn(traced)
     if NAME == "jax":
         import jax
 
@@ -66,6 +68,15 @@ def compile_function(
     import torch
 
     return torch.no_grad()(lambda *arrays: function(*map(ops.convert_to_tensor, arrays)))
+
+
+def _waits_for_a_thread(graph: Any) -> bool:
+    """Run in turn, a branch or a call holds one thread and needs another, which can deadlock."""
+    definition = graph.as_graph_def()
+    bodies = (definition.node, *(function.node_def for function in definition.library.function))
+    return any(
+        node.op.endswith(("If", "Case", "PartitionedCall")) for body in bodies for node in body
+    )
 
 
 @contextlib.contextmanager

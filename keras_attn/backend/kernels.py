@@ -74,7 +74,7 @@ def _product_for_a_step(rows: Tensor, table: Tensor) -> Tensor:
     size, dim = table.shape
     block = max(each for each in range(1, 129) if size % each == 0)
 
-    def flipped() -> Tensor:
+    def flipped(rows: Tensor) -> Tensor:
         return tf.transpose(tf.matmul(table, rows, transpose_b=True))
 
     def row_by_row() -> Tensor:
@@ -83,8 +83,13 @@ def _product_for_a_step(rows: Tensor, table: Tensor) -> Tensor:
         return tf.reshape(tf.transpose(blocks, (1, 0, 2, 3)), (-1, size))
 
     if block < 8 or size * dim < _LARGE_TABLE or not sizes_may_follow_values():
-        return flipped()
-    return tf.cond(tf.shape(rows)[0] <= _FEW_ROWS, row_by_row, flipped)
+        return flipped(rows)
+    # A loop of at most one turn: with a branch, `compile_function` would run the graph more slowly.
+    count, shape = tf.shape(rows)[0], tf.TensorShape([None, size])
+    many = flipped(rows[: tf.where(count > _FEW_ROWS, count, 0)])
+    return tf.while_loop(
+        lambda x: tf.shape(x)[0] < count, lambda _: [row_by_row()], [many], [shape]
+    )[0]
 
 
 def take_rows(x: Tensor, rows: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ import keras_attn as ka
 from keras_attn.backend import compiling, elementwise
 from keras_attn.functional.ranking import likeliest
 from tests import reference
-from tests.helpers import BACKEND, array, assert_close, lengths_mask, normal, randomize
+from tests.helpers import BACKEND, array, assert_close, lengths_mask, normal, randomize, run_python
 
 on_tensorflow = pytest.mark.skipif(BACKEND != "tensorflow", reason="about TensorFlow")
 
@@ -149,3 +149,19 @@ def test_padding_is_kept_for_what_mixes_positions():
     encoder = ka.Encoder(1, 2, 6, norm=keras.layers.GroupNormalization(2))
     expected = array(encoder(x, padding_mask=mask)) * mask[:, :, None]
     assert_close(encoder(x, padding_mask=mask, skip_padding=True), expected)
+
+
+@on_tensorflow
+@pytest.mark.one_backend
+def test_inference_needs_no_spare_thread():
+    """As on one core, or in a server whose threads are all busy with other calls."""
+    run_python(
+        "import faulthandler, keras, keras_attn as ka, tensorflow as tf;"
+        "faulthandler.dump_traceback_later(120, exit=True);"
+        "tf.config.threading.set_inter_op_parallelism_threads(1);"
+        "embed, ids = ka.TokenEmbedding(2**14, 64), tf.constant([[1, 2]]);"
+        "encoder, decoder = ka.Encoder(1, 2, 8), ka.Decoder(1, 2, 8);"
+        "decoder(embed(ids), embed(ids)), encoder(embed(ids));"
+        "[ka.Generator(embed, decoder, end_id=None, encoder=layers)"
+        ".greedy_search([[1]], ids, max_length=2) for layers in ([embed], [embed, encoder])]"
+    )
