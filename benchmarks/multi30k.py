@@ -32,7 +32,7 @@ def main():
     model = zoo.load(sys.argv[1])
     sources, targets = zip(*zoo.ParallelText.multi30k("validation"), strict=True)
     scores = {}
-    for beam_size, length_penalty in itertools.product((5,), (0.6, 1.0, 1.4)):
+    for beam_size, length_penalty in itertools.product((5, 10), (1.0, 1.4, 1.8, 2.2)):
         found = model.translate(sources, beam_size=beam_size, length_penalty=length_penalty)
         scores[beam_size, length_penalty] = papers_bleu(found, as_published(targets))
         print(f"validation, {beam_size=}, {length_penalty=}: {[*scores.values()][-1]:.2f}")

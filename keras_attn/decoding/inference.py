@@ -1,6 +1,7 @@
 """Compiled inference on any backend."""
 
 import functools
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -8,6 +9,8 @@ import keras
 import numpy as np
 
 from keras_attn.backend import compiling
+
+_COMPILING = threading.RLock()
 
 
 class InferenceFunction:
@@ -37,7 +40,9 @@ class InferenceFunction:
         arrays = tuple(np.asarray(array) for array in arrays)
         key = (*((array.ndim, array.dtype) for array in arrays), *sorted(settings.items()))
         if key not in self._compiled:
-            self._compiled[key] = self._compile(arrays, settings)
+            with _COMPILING:  # Or each thread would trace it.
+                if key not in self._compiled:
+                    self._compiled[key] = self._compile(arrays, settings)
         return keras.tree.map_structure(keras.ops.convert_to_numpy, self._compiled[key](*arrays))
 
     def padded_size(self, size: int) -> int:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from zoo.data.batching import TokenBatches, TokenStore
+from zoo.data.batching import TokenBatches, TokenStore, map_by_length
 from zoo.data.sentencepiece import SentencePieces
 
 LENGTHS = np.random.default_rng(0).integers(1, 40, (500, 2))
@@ -51,3 +51,15 @@ def test_the_vocabulary_loses_no_character():
     pieces = SentencePieces.learn(["ein Hund", "a dog"], 1000)
     assert len(pieces) < 1000
     assert pieces.decode(pieces.encode(["Ein 犬 😀"])[0]) == "Ein 犬 😀"
+
+
+def test_batches_by_length_come_back_in_order_or_raise():
+    texts = ["a" * (7 * index % 11) for index in range(11)]
+
+    def with_longest(batch):
+        return [(text, max(map(len, batch))) for text in batch]
+
+    found = map_by_length(with_longest, texts, 3, len)
+    assert found == [(text, 10 - (10 - len(text)) // 3 * 3) for text in texts]
+    with pytest.raises(ZeroDivisionError):
+        map_by_length(lambda batch: [1 / len(text) for text in batch], texts, 3, len)

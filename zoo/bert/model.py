@@ -119,7 +119,13 @@ class Bert(ZooModel):
         return ops.reshape(self._logits(*flat), (batch, choices))
 
     def _logits(
-        self, ids: Any, mask: Any, segments: Any, positions: Any = None, skip_padding: bool = False
+        self,
+        ids: Any,
+        mask: Any,
+        segments: Any,
+        positions: Any = None,
+        *,
+        skip_padding: bool = False,
     ) -> Any:
         """With the (batch, n) `positions` of masked words, gives the outputs of pretraining."""
         backbone, task = self.backbone, self.config.task

@@ -5,6 +5,7 @@ import copy
 import itertools
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import keras
@@ -29,11 +30,24 @@ def map_by_length(
     length: Callable[[T], int],
 ) -> list[Any]:
     """Applies `function` to batches of similar length; the results are in the items' order."""
-    results: list[Any] = [None] * len(items)
-    for batch in chunks(sorted(range(len(items)), key=lambda i: -length(items[i])), batch_size):
-        for index, result in zip(batch, function([items[i] for i in batch]), strict=True):
-            results[index] = result
-    return results
+    order = sorted(range(len(items)), key=lambda index: -length(items[index]))
+    batches = list(chunks((items[index] for index in order), batch_size))
+    if len(batches) > 1 and _is_tensorflow_on_a_cpu():
+        # One batch leaves cores waiting, in its small operations and with its last few rows.
+        with ThreadPoolExecutor(2) as pool:
+            found = list(pool.map(function, batches))
+    else:
+        found = list(map(function, batches))
+    results = dict(zip(order, itertools.chain.from_iterable(found), strict=True))
+    return [results[index] for index in range(len(items))]
+
+
+def _is_tensorflow_on_a_cpu() -> bool:
+    if keras.backend.backend() != "tensorflow":
+        return False
+    import tensorflow as tf
+
+    return all(device.device_type == "CPU" for device in tf.config.list_logical_devices())
 
 
 class TokenStore:

@@ -130,7 +130,8 @@ class Translator(ZooModel):
             texts: The sources.
             prefix: Put before each text, for models that are told their task.
             beam_size: 1 is greedy search.
-            batch_size: How many texts to translate at once. It does not change the results.
+            batch_size: The texts in a batch. It does not change the results. TensorFlow on a CPU
+                works on two batches at once.
             length_penalty: Higher favours longer translations in beam search.
             max_length: The most tokens in a translation; by default twice the source's, and 16.
         """
