@@ -228,3 +228,5 @@ def test_a_second_spelling_is_named_by_its_line(tmp_path):
     path = written(tmp_path, "a.conll", "a B-PER\n\nb O\n\nc B-per\n")
     with pytest.raises(zoo.InputError, match=r"a\.conll, line 5: .* 'B-PER' and 'B-per'"):
         _ = zoo.TaggedSentences.from_file(path).labels
+    with pytest.raises(zoo.InputError, match=r"item 2: .* Spell them one way"):
+        _ = zoo.LabelledTexts([("a", "caf\u00e9"), ("b", "cafe\u0301")]).labels

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
@@ -118,14 +119,14 @@ def sorted_labels(labels: Sequence[str], place: Callable[[int], str]) -> list[st
 
 
 def require_one_spelling(labels: Iterable[tuple[int, str]], place: Callable[[int], str]) -> None:
-    """Labels, each with its example's index, that differ in case, spaces or a number's writing."""
+    """Among (index, label) pairs, case, spaces or the coding of an accent make no new class."""
     firsts: dict[str, int] = {}
     for index, label in labels:
         firsts.setdefault(label, index)
     seen: dict[Any, str] = {}
     for label, index in firsts.items():
-        key = as_number(label)
-        other = seen.setdefault("".join(label.casefold().split()) if key is None else key, label)
+        number, letters = as_number(label), unicodedata.normalize("NFC", label.casefold())
+        other = seen.setdefault("".join(letters.split()) if number is None else number, label)
         if other != label:
             raise InputError(
                 f"{place(index)}: there are now the labels {other!r} and {label!r}. Spell them one "
