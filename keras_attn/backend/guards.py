@@ -36,4 +36,9 @@ def is_traced(x: Any) -> bool:
         import jax
 
         return isinstance(x, jax.core.Tracer)
+    return has_made_up_sizes(x)
+
+
+def has_made_up_sizes(x: Any) -> bool:
+    """On PyTorch, Keras infers shapes from tensors without values, whose unknown sizes it picks."""
     return bool(getattr(x, "is_meta", False))

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_attn.backend.guards import guard
+from keras_attn.backend.guards import guard, has_made_up_sizes
 from keras_attn.backend.kernels import take_rows
 from keras_attn.checks import (
     Shape,
@@ -102,8 +102,9 @@ class _Tables(_Positions):
             f"The input is too long for learned positions with `max_length={self.max_length}`. "
             f"Shorten it, raise `{self._limited_by}`, or use sinusoidal or rotary positions."
         )
-        if positions is None and (known(x.shape[1]) or 0) > self.max_length:
-            raise ValueError(f"{too_long} Its length is {x.shape[1]}.")
+        length = None if has_made_up_sizes(x) else known(x.shape[1])
+        if positions is None and (length or 0) > self.max_length:
+            raise ValueError(f"{too_long} Its length is {length}.")
         positions = self._positions(x, positions, offset)
         inside = ops.clip(positions, 0, self.max_length - 1)
         return x + guard(self._look_up(inside), inside == positions, too_long)
