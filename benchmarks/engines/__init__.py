@@ -21,7 +21,10 @@ def as_dataset(batches):
 
     specs = tf.nest.map_structure(spec, *batches)
     dataset = tf.data.Dataset.from_generator(lambda: iter(batches), output_signature=specs)
-    return dataset.apply(tf.data.experimental.assert_cardinality(len(batches)))
+    dataset = dataset.apply(tf.data.experimental.assert_cardinality(len(batches)))
+    options = tf.data.Options()
+    options.autotune.enabled = False  # As in the zoo. Or `fit` may end by waiting for its thread.
+    return dataset.with_options(options)
 
 
 def in_batches(items, size):

@@ -129,7 +129,11 @@ class Batches(keras.utils.PyDataset):
         )
         dataset = tf.data.Dataset.from_generator(next_epoch, output_signature=specs)
         dataset = dataset.map(tf.autograph.experimental.do_not_convert(lambda *x: self._finish(*x)))
-        return dataset.apply(tf.data.experimental.assert_cardinality(len(self))).prefetch(4)
+        dataset = dataset.apply(tf.data.experimental.assert_cardinality(len(self))).prefetch(4)
+        options = tf.data.Options()
+        # Closing an iterator can wait for the tuner's thread, which sleeps for up to a minute.
+        options.autotune.enabled = False
+        return dataset.with_options(options)
 
     def _key(self) -> list[int]:
         return [] if self.seed is None else [self.seed, self._epoch]
