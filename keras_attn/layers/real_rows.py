@@ -20,7 +20,11 @@ def only(mask: Tensor) -> Iterator[None]:
     """Inside, `apply` leaves out the rows that the (batch, length) mask hides."""
     # With each first token kept, padding is filled from its own sequence, even one of no tokens.
     kept = ops.reshape(ops.logical_or(mask, ops.arange(ops.shape(mask)[1]) < 1), (-1,))
-    token = _PLACES.set((ops.nonzero(kept)[0], ops.cumsum(ops.cast(kept, "int32")) - 1))
+    real = ops.nonzero(kept)[0]
+    # A multiple of the batch, as padded rows are: oneDNN keeps memory for each size that it meets.
+    spare = ops.mod(-ops.shape(real)[0], ops.maximum(ops.shape(mask)[0], 1))
+    real = ops.concatenate([real, ops.zeros_like(kept, real.dtype)[:spare]])
+    token = _PLACES.set((real, ops.cumsum(ops.cast(kept, "int32")) - 1))
     try:
         yield
     finally:

@@ -118,8 +118,9 @@ def test_skipped_padding_costs_no_products():
 
     encoder = ka.Encoder(1, 2, 6)
     encoder.blocks[0].feed_forward.sublayer.activation = counting
-    encoder(normal(2, 5, 8), padding_mask=lengths_mask([5, 2], 5), skip_padding=True)
-    assert rows == [7]
+    for lengths in ([5, 1], [5, 2]):
+        encoder(normal(2, 5, 8), padding_mask=lengths_mask(lengths, 5), skip_padding=True)
+    assert rows == [6, 8]  # Multiples of the batch.
 
 
 @pytest.mark.parametrize("jit_compile", [False, True] if BACKEND == "tensorflow" else ["auto"])

@@ -12,6 +12,7 @@ import keras
 import numpy as np
 
 EMPTY = -1  # What pads a batch, until a model puts its own value there.
+_TWO_THREADS = ThreadPoolExecutor(2, "keras_attn")  # They start with their first batch.
 
 T = TypeVar("T")
 Example = Sequence[Sequence[int]]
@@ -34,8 +35,7 @@ def map_by_length(
     batches = list(chunks((items[index] for index in order), batch_size))
     if len(batches) > 1 and _is_tensorflow_on_a_cpu():
         # One batch leaves cores waiting, in its small operations and with its last few rows.
-        with ThreadPoolExecutor(2) as pool:
-            found = list(pool.map(function, batches))
+        found = list(_TWO_THREADS.map(function, batches))
     else:
         found = list(map(function, batches))
     results = dict(zip(order, itertools.chain.from_iterable(found), strict=True))
