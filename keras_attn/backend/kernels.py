@@ -84,6 +84,8 @@ def _product_for_a_step(rows: Tensor, table: Tensor) -> Tensor:
 
     if block < 8 or size * dim < _LARGE_TABLE or not sizes_may_follow_values():
         return flipped(rows)
+    if rows.shape[0] is not None:
+        return row_by_row() if 0 < rows.shape[0] <= _FEW_ROWS else flipped(rows)
     # A loop of at most one turn: with a branch, `compile_function` would run the graph more slowly.
     count, shape = tf.shape(rows)[0], tf.TensorShape([None, size])
     many = flipped(rows[: tf.where(count > _FEW_ROWS, count, 0)])

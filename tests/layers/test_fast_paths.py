@@ -153,6 +153,25 @@ def test_padding_is_kept_for_what_mixes_positions():
 
 
 @on_tensorflow
+@pytest.mark.parametrize("is_known", [True, False])
+@pytest.mark.parametrize("rows", [3, 12])
+def test_the_gradient_of_a_steps_logits_in_a_graph(rows, is_known):
+    import tensorflow as tf
+
+    embed, hidden = ka.TokenEmbedding(2**14, 64), normal(rows, 1, 64)
+    embed.build()
+
+    @tf.function(input_signature=[tf.TensorSpec((rows if is_known else None, 1, 64))])
+    def gradients(x):
+        return tf.gradients(tf.nn.l2_loss(embed.logits(x)), [x, embed.table.value])
+
+    table, flat = array(embed.table), hidden[:, 0]
+    of_hidden, of_table = gradients(hidden)
+    assert_close(of_hidden[:, 0] / 256, flat @ table.T @ table / 256, 1e-4)
+    assert_close(of_table, table @ flat.T @ flat, 1e-4)
+
+
+@on_tensorflow
 @pytest.mark.one_backend
 def test_inference_needs_no_spare_thread():
     """As on one core, or in a server whose threads are all busy with other calls."""
