@@ -1,6 +1,7 @@
 """Graphs and XLA."""
 
 import contextlib
+import contextvars
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -11,6 +12,9 @@ from keras import ops
 from keras_attn.backend import NAME
 from keras_attn.backend.gradients import as_function_of
 from keras_attn.checks import Tensor
+
+# True while a graph is traced that runs as it is, and is never inlined where its shapes are known.
+FOR_ALL_SHAPES = contextvars.ContextVar("for_all_shapes", default=False)
 
 
 @functools.cache
@@ -57,7 +61,11 @@ def compile_function(
         graph = tf.function(lambda *x: function(*x), input_signature=signature, autograph=False)
         # One operation at a time, each on all cores: handing small ones to threads costs more.
         in_turn = tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR")
-        traced = in_turn(graph.get_concrete_function)()
+        token = FOR_ALL_SHAPES.set(True)
+        try:
+            traced = in_turn(graph.get_concrete_function)()
+        finally:
+            FOR_ALL_SHAPES.reset(token)
         return traced if _waits_for_a_thread(traced.graph) else in_turn(traced)
     if NAME == "jax":
         import jax

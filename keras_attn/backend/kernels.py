@@ -4,7 +4,7 @@ import keras
 from keras import ops
 
 from keras_attn.backend import NAME
-from keras_attn.backend.compiling import sizes_may_follow_values
+from keras_attn.backend.compiling import FOR_ALL_SHAPES
 from keras_attn.checks import Tensor
 
 _FEW_ROWS, _LARGE_TABLE = 8, 2**20
@@ -82,7 +82,7 @@ def _product_for_a_step(rows: Tensor, table: Tensor) -> Tensor:
         blocks = tf.reshape(table, (-1, 1, block, dim)) @ tf.reshape(rows, (1, -1, dim, 1))
         return tf.reshape(tf.transpose(blocks, (1, 0, 2, 3)), (-1, size))
 
-    if block < 8 or size * dim < _LARGE_TABLE or not sizes_may_follow_values():
+    if block < 8 or size * dim < _LARGE_TABLE or not FOR_ALL_SHAPES.get():
         return flipped(rows)
     if rows.shape[0] is not None:
         return row_by_row() if 0 < rows.shape[0] <= _FEW_ROWS else flipped(rows)

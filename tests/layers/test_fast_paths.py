@@ -142,7 +142,8 @@ def test_skipped_padding_trains_alike(jit_compile):
 def test_a_steps_logits_from_a_large_table(rows):
     embed, hidden = ka.TokenEmbedding(2**14 + 8, 64), normal(rows, 1, 64)
     embed.build()
-    assert_close(embed.logits(hidden), hidden @ array(embed.table).T, 1e-4)
+    logits = ka.InferenceFunction(lambda x: embed.logits(ops.reshape(x, (-1, 1, 64))), [embed])
+    assert_close(logits(hidden), hidden @ array(embed.table).T, 1e-4)
 
 
 def test_padding_is_kept_for_what_mixes_positions():
