@@ -61,13 +61,17 @@ def beam_search(
 
 def follow_beams(task: Task, length_penalty: Tensor, size: int, n_best: int) -> SearchResult:
     slots = ops.arange(task.max_length)
+    # All beams start alike. Where the rows may change, the first step computes only one of them.
+    first_beams = 1 if task.drops_finished else size
 
     def penalised(log_probs: Tensor, length: Tensor) -> Tensor:
         return log_probs / ops.power(ops.cast(length, "float32"), length_penalty)
 
     def advance(index: Tensor, now: Progress) -> Progress:
         done, limits, shared, live, found = now
-        logits, state = task.step(ops.reshape(live.last, (-1,)), index, live.state, shared)
+        beams = ops.where(index > 0, size, first_beams) if first_beams < size else size
+        last = ops.reshape(live.last[:, :beams], (-1,))
+        logits, state = task.step(last, index, live.state, shared)
         logits = loop.checked_logits(logits, task.end_id)
         log_probs, parents, tokens = _candidates(logits, live.log_probs)
         ids = ops.where(ops.equal(slots, index), tokens[:, :, None], pick(live.ids, parents))
@@ -84,8 +88,8 @@ def follow_beams(task: Task, length_penalty: Tensor, size: int, n_best: int) -> 
         found = _best_of(found, new)
 
         log_probs, kept = ops.top_k(ops.where(ended, _NEVER, log_probs), size)
-        first_row = ops.arange(ops.shape(done)[0])[:, None] * size
-        rows = ops.reshape(first_row + pick(parents, kept), (-1,))
+        first_row = ops.arange(ops.shape(done)[0])[:, None] * beams
+        rows = ops.reshape(first_row + pick(parents, kept) % beams, (-1,))
         live = _Beams(pick(tokens, kept), pick(ids, kept), log_probs, _take_rows(state, rows))
 
         as_it_stands = penalised(log_probs[:, 0], length)
@@ -100,9 +104,8 @@ def follow_beams(task: Task, length_penalty: Tensor, size: int, n_best: int) -> 
     live = _Beams(
         last=found.lengths + task.start_ids[:, None],
         ids=found.ids,
-        # All beams start alike, so only one may grow.
-        log_probs=ops.where(ops.arange(size) == 0, 0.0, found.scores),
-        state=_take_rows(task.state, ops.arange(batch * size) // size),
+        log_probs=ops.where(ops.arange(size) == 0, 0.0, found.scores),  # Only one may grow.
+        state=_take_rows(task.state, ops.arange(batch * first_beams) // first_beams),
     )
     return SearchResult(*(field[:, :n_best] for field in loop.run(task, advance, live, found)))
 
@@ -115,12 +118,16 @@ def check_beams(beam_size: int, n_best: int) -> tuple[int, int]:
 
 
 def _candidates(logits: Tensor, log_probs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The best extensions with their beam and token: twice the beam, as half of them may end."""
+    """The best extensions with their beam and token: twice the beam, as half of them may end.
+
+    `logits` has a row for each beam, or one for all the beams of an input.
+    """
     batch, size = ops.shape(log_probs)
     each = min(size + 1, logits.shape[-1])
     best, tokens = likeliest(logits, each)
-    totals = ops.reshape(best, (batch, size, each)) + log_probs[:, :, None]
+    totals = ops.reshape(best, (batch, -1, each)) + log_probs[:, :, None]
     totals, chosen = ops.top_k(ops.reshape(totals, (batch, size * each)), size * min(2, each))
+    tokens = ops.broadcast_to(ops.reshape(tokens, (batch, -1, each)), (batch, size, each))
     tokens = pick(ops.reshape(tokens, (batch, size * each)), chosen)
     return totals, ops.cast(chosen, "int32") // each, tokens
 

@@ -72,6 +72,25 @@ def test_beams_score_as_full_passes_and_each_row_as_if_alone(translator):
         assert [found.ids for found in alone] == [found.ids for found in ranked]
 
 
+@pytest.mark.skipif(BACKEND == "jax", reason="XLA computes all rows")
+def test_the_first_step_computes_one_beam(translator):
+    rows = []
+
+    class Head(keras.layers.Dense):
+        def call(self, x):
+            rows.append(x.shape[0])
+            return super().call(x)
+
+    head = Head(11)
+    head.build((None, None, 8))
+    parts = {"end_id": None, "encoder": translator.encoder, "head": head}
+    generator = ka.Generator(translator.embed, translator.decoder, **parts)
+    generator.beam_search_in_graph(
+        np.array([1, 1], "int32"), np.array([[3], [4]]), limits=np.array([2, 2], "int32")
+    )
+    assert rows == [2, 8]
+
+
 def test_sampling(translator):
     def draw(**settings):
         found = translator.generator.sample([[1]] * 8, [[3]] * 8, max_length=6, **settings)
