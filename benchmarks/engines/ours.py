@@ -10,6 +10,8 @@ from benchmarks import engines as e
 
 def translate(texts, beam_size, batch_size):
     model = zoo.load(e.T5)
+    if batch_size == 1:  # Given a list, it would work on two sentences at once.
+        return lambda: [model.translate(text, e.PREFIX, beam_size=beam_size) for text in texts]
     return lambda: model.translate(texts, e.PREFIX, beam_size=beam_size, batch_size=batch_size)
 
 
