@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import json
 import os
 import sys
 import tempfile
@@ -100,6 +101,23 @@ def line_groups(file: Path | None, encoding: str | None) -> Iterator[list[str]]:
 
 def given(**settings: Any) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if value is not None}
+
+
+def with_assignments(settings: dict[str, Any], assignments: list[str] | None) -> dict[str, Any]:
+    """Adds each `name=value` of --set. A value that is not JSON is a string."""
+    settings = dict(settings)
+    for assignment in assignments or ():
+        name, _, text = (part.strip() for part in assignment.partition("="))
+        name = name.replace("-", "_")
+        if not name or not text:
+            raise ValueError(f"--set takes name=value, such as dim=256, not {assignment!r}.")
+        if name in settings:
+            raise ValueError(f"`{name}` is given twice. Leave one out.")
+        try:
+            settings[name] = json.loads(text.lower())
+        except json.JSONDecodeError:
+            settings[name] = text
+    return settings
 
 
 def refuse(where: str, **settings: Any) -> None:

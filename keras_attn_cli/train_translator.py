@@ -34,20 +34,13 @@ def translator(
     dropout: Dropout = None,
     word_dropout: Annotated[float | None, Option(help="The share of words to hide.")] = None,
     weight_decay: Annotated[float | None, Option(help="For the hidden matrices.")] = None,
+    assignments: Annotated[
+        list[str] | None,
+        Option("--set", help="Any field of zoo.TranslatorConfig, as name=value. Repeat for more."),
+    ] = None,
 ) -> None:
     """Train a translator on parallel text. Without a budget, it trains for 20 minutes."""
     run.check(valid_source, valid_target, valid_tsv)
-    if model is not None:
-        options.refuse("with --model", size=size, vocab_size=vocab_size)
-        if max_length and not max_length.isdigit():
-            raise ValueError("With --model, give --max-length in tokens, not as a percentile.")
-    reading: dict[str, Any] = {"columns": columns, "languages": languages, "encoding": encoding}
-    corpus = options.read_pairs(source, target, tsv, dataset, split="train", **reading)
-    validation = _validation(valid_source, valid_target, valid_tsv, dataset, reading)
-
-    zoo = import_zoo()
-    from keras_attn_cli import fitting
-
     settings = options.given(
         vocab_size=vocab_size,
         max_length=int(max_length) if max_length and max_length.isdigit() else max_length,
@@ -57,6 +50,20 @@ def translator(
         word_dropout=word_dropout,
         weight_decay=weight_decay,
     )
+    settings = options.with_assignments(settings, assignments)
+    if model is not None:
+        options.refuse("with --model", size=size, vocab_size=settings.get("vocab_size"))
+        if max_length and not max_length.isdigit():
+            raise ValueError("With --model, give --max-length in tokens, not as a percentile.")
+    reading: dict[str, Any] = {"columns": columns, "languages": languages, "encoding": encoding}
+    corpus = options.read_pairs(source, target, tsv, dataset, split="train", **reading)
+    validation = _validation(valid_source, valid_target, valid_tsv, dataset, reading)
+
+    zoo = import_zoo()
+    from keras_attn_cli import fitting
+
+    # Or a name such as `size` would reach the functions below as one of their own arguments.
+    zoo.TranslatorConfig().replace(**{k: v for k, v in settings.items() if k != "max_length"})
     with run.scope():
         if model is None:
             learner = zoo.Translator.from_corpus(corpus, size or "small", **settings)

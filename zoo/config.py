@@ -29,6 +29,7 @@ class Config:
     learning_rate: float = 1e-4
     warmup_steps: int = 150
     weight_decay: Rate = 0.0  # For the dense layers' matrices: not tables, biases or norms.
+    decay_tables: bool = False  # If True, `weight_decay` is for the tables too.
 
     def __post_init__(self) -> None:
         activation(self.activation)
@@ -61,7 +62,7 @@ def recipe_optimizer(config: Config, **adam_settings: Any) -> keras.Optimizer:
         adam_beta_2=0.98,
         epsilon=1e-9,
         weight_decay=decay,
-        adam_weight_decay=None,
+        adam_weight_decay=decay if config.decay_tables else None,
         exclude_layers=["table", "output"],  # Muon is for the hidden matrices.
         name=RECIPE,
     )

@@ -104,7 +104,8 @@ class ZooModel(ka.TokenModel):
             super().compile(optimizer, loss, *args, **kwargs)
             inner = getattr(self.optimizer, "inner_optimizer", self.optimizer)
             if inner.name == RECIPE and not inner.built:  # A file does not keep this setting.
-                inner.exclude_from_weight_decay(var_names=["^(?!kernel$)"])
+                decayed = "kernel|table" if self.config.decay_tables else "kernel"
+                inner.exclude_from_weight_decay(var_names=[f"^(?!({decayed})$)"])
             if not self.optimizer.built:  # A file saved before the first step then loads whole.
                 self.optimizer.build(self.trainable_variables)
 

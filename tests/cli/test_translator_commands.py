@@ -94,6 +94,10 @@ print(sorted({"keras", "numpy", "tensorflow"} & sys.modules.keys()))
         ("--source a.en --target a.de --minutes 0", "--minutes must be above 0"),
         ("--source a.en --target a.de --max-length long", "--max-length must be"),
         ("--source a.en --target a.de --size huge", "no size 'huge'"),
+        ("--source a.en --target a.de --set dim", "--set takes name=value"),
+        ("--source a.en --target a.de --set size=tiny", "no setting 'size'"),
+        ("--source a.en --target a.de --set gated=maybe", "True or False"),
+        ("--source a.en --target a.de --dropout 0.1 --set dropout=0.2", "given twice"),
         ("--dataset multi30k --languages en,xx", "'xx'"),
     ],
 )

@@ -26,16 +26,18 @@ def test_word_dropout_hides_only_words_and_only_in_training():
         assert changed.sum() == changed[is_word].sum() == pytest.approx(is_word.sum() / 4, rel=0.2)
 
 
+@pytest.mark.parametrize("decayed", [["kernel"], ["kernel", "table"]])
 @pytest.mark.parametrize("optimizer", ["adam", "muon"])
-def test_weight_decay_spares_tables_biases_and_norms_also_after_loading(optimizer, tmp_path):
-    model = tiny.translator(weight_decay=0.5, optimizer=optimizer, learning_rate=0.1)[0]
+def test_what_weight_decay_reaches_also_after_loading(optimizer, decayed, tmp_path):
+    settings = {"optimizer": optimizer, "decay_tables": "table" in decayed}
+    model = tiny.translator(weight_decay=0.5, learning_rate=0.1, **settings)[0]
     model.compile()
     model.save(tmp_path / "m.keras")
     model = zoo.load(tmp_path / "m.keras")
     before = model.get_weights()
     model.optimizer.apply([keras.ops.zeros_like(weight) for weight in model.weights], model.weights)
     for weight, old in zip(model.weights, before, strict=True):
-        assert_close(array(weight), old * (0.95 if weight.name == "kernel" else 1))
+        assert_close(array(weight), old * (0.95 if weight.name in decayed else 1))
 
 
 def test_images_are_shifted_by_whole_pixels_and_mirrored():
@@ -60,3 +62,12 @@ def test_precision_and_starting_anew_on_the_command_line(command, tmp_path):
     assert (trained.encoder.compute_dtype, widened.encoder.compute_dtype) == ("bfloat16", "float32")
     assert (int(trained.optimizer.iterations), keras.config.dtype_policy().name) == (3, "float32")
     np.testing.assert_array_equal(trained.get_weights()[0], widened.get_weights()[0])
+
+
+def test_any_setting_on_the_command_line(command):
+    tiny.translator()[0].save("start.keras")
+    line = "train translator --source a.en --target a.de --model start.keras --output m.keras"
+    assert "positions" in command(f"{line} --set positions=rotary")[2]
+    assert command(f"{line} --steps 1 --set optimizer=adam --set decay-tables=True")[0] == 0
+    config = zoo.load("m.keras").config
+    assert (config.optimizer, config.decay_tables) == ("adam", True)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import zoo
-from tests.helpers import BACKEND, assert_close, run_python
+from tests.helpers import BACKEND, array, assert_close, run_python
 
 WORDS = {"red": "rot", "big": "groß", "old": "alt", "dog": "Hund", "cat": "Katze"}
 PAIRS = [
@@ -53,6 +53,16 @@ def test_plain_compile_and_fit_learn_to_translate(trained):
     assert trained.translate(SOURCES, beam_size=1, batch_size=64) == TARGETS
     assert trained.score(zoo.ParallelText(PAIRS)) == pytest.approx({"bleu": 100, "chrf": 100})
     assert trained.evaluate(zoo.ParallelText(PAIRS), verbose=0, return_dict=True)["accuracy"] == 1
+
+
+def test_with_rotary_positions_order_counts_and_place_does_not(tmp_path):
+    config = zoo.TranslatorConfig(vocab_size=20, positions="rotary", **SMALLEST)
+    zoo.Translator(config).save(tmp_path / "m.keras")
+    sources = np.array([[5, 6, 7, 0], [0, 5, 6, 7], [6, 5, 7, 0]])
+    inputs = {"source_ids": sources, "target_ids": np.array([[2, 8]] * 3)}
+    logits, moved, swapped = array(zoo.load(tmp_path / "m.keras")(inputs))
+    assert_close(moved, logits, 1e-4)
+    assert np.abs(swapped - logits).max() > 1e-3
 
 
 def test_one_result_for_each_text(trained):

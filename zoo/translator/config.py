@@ -32,6 +32,7 @@ class TranslatorConfig(Config):
         split_length: A longer source is translated sentence by sentence. A model drops the
             sentences of a text that is much longer than those it has learned from.
         norm_first: Norms come before each sublayer; the paper has them after.
+        positions: Sinusoids are added to the embedding; the others are part of self-attention.
         optimizer: "muon" (with Adam for tables, biases and norms) or "adam".
         learning_rate: The peak, reached after `warmup_steps`, from which it falls to 0.
         batch_tokens: The most rows times length in a batch.
@@ -64,7 +65,7 @@ class TranslatorConfig(Config):
     norm: Literal["layer", "rms"] = "layer"
     norm_first: bool = True
     epsilon: float = 1e-5
-    positions: Literal["sinusoidal", "sinusoidal_split", "relative"] = "sinusoidal"
+    positions: Literal["sinusoidal", "sinusoidal_split", "relative", "rotary"] = "sinusoidal"
     relative_buckets: int = 32
     relative_max_distance: int = 128
     scale_embedding: bool = True

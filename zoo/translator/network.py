@@ -12,7 +12,7 @@ from zoo.translator.config import TranslatorConfig
 
 def embedding(config: TranslatorConfig, dtype: Any) -> ka.TokenEmbedding:
     positions = None
-    if config.positions != "relative":
+    if config.positions.startswith("sinusoidal"):
         positions = ka.SinusoidalPositions(interleaved=config.positions == "sinusoidal")
     return ka.TokenEmbedding(
         config.vocab_size,
@@ -63,8 +63,10 @@ class OutputHead(keras.Layer):
 
 
 def _parts(config: TranslatorConfig, heads: int, ffn_dim: int, bidirectional: bool) -> Any:
-    positions = None
-    if config.positions == "relative":
+    positions: keras.Layer | None = None
+    if config.positions == "rotary":
+        positions = ka.RotaryPositions()
+    elif config.positions == "relative":
         positions = ka.RelativeBias(
             config.relative_buckets, config.relative_max_distance, bidirectional
         )
