@@ -115,7 +115,11 @@ class Generator:
 
         `start_ids` and `limits`, each row's `max_length`, are (batch,). `sources` are padded.
         """
-        prompts = ops.convert_to_tensor(start_ids)[:, None]
+        # Finished rows leave the batch, even one whose size is known.
+        prompts, sources, limits = (
+            x if x is None else compiling.free_to_grow(ops.convert_to_tensor(x), 0)
+            for x in (ops.expand_dims(start_ids, 1), sources, limits)
+        )
         start = self._start(prompts, ops.ones_like(prompts, "bool"), sources, None, prefill=False)
         task = Task(*start, prompts[:, 0], ops.max(limits), self._end_id, limits, True)
         return beam.follow_beams(task, float(length_penalty), *beam.check_beams(beam_size, n_best))

@@ -91,6 +91,17 @@ def test_the_first_step_computes_one_beam(translator):
     assert rows == [2, 8]
 
 
+@pytest.mark.skipif(BACKEND != "tensorflow", reason="about TensorFlow")
+def test_a_search_in_a_graph_whose_batch_size_is_known(translator):
+    import tensorflow as tf
+
+    sources, limits = np.array([[3, 4], [5, 0], [6, 7]], "int32"), [2, 5, 3]
+    search = tf.function(translator.generator.beam_search_in_graph, autograph=False)
+    found = search(tf.ones(3, "int32"), sources, limits=tf.constant(limits))
+    expected = translator.generator.beam_search([[1]] * 3, sources, max_length=limits)
+    assert found.scores.numpy()[:, 0] == pytest.approx([x.score for (x,) in expected], abs=1e-4)
+
+
 def test_sampling(translator):
     def draw(**settings):
         found = translator.generator.sample([[1]] * 8, [[3]] * 8, max_length=6, **settings)
