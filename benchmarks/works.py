@@ -30,11 +30,11 @@ def translate(count: int, beam_size: int, batch_size: int) -> Work:
 
     def flops(output: list[str]) -> float:
         sources = _t5_ids([e.PREFIX + text for text in texts])
-        return _t5_flops(sum(map(len, sources)), beam_size * sum(map(len, _t5_ids(output))))
+        decoded = sum(1 + beam_size * (len(ids) - 1) for ids in _t5_ids(output))
+        return _t5_flops(sum(map(len, sources)), decoded)
 
     arguments = {"texts": texts, "beam_size": beam_size, "batch_size": batch_size}
-    # Beam searches differ in when they stop.
-    compare = functools.partial(_same_share, 0.97 if beam_size == 1 else 0.75)
+    compare = functools.partial(_same_share, beam_size)
     return Work(
         "translate", arguments, ("ctranslate", "pytorch"), count, "sentences", flops, compare
     )
@@ -42,12 +42,12 @@ def translate(count: int, beam_size: int, batch_size: int) -> Work:
 
 def forced(beam_size: int) -> Work:
     sources = _t5_ids([e.PREFIX + text for text in _sentences(32)])
-    flops = _t5_flops(sum(map(len, sources)), 32 * beam_size * e.FORCED_STEPS)
+    flops = _t5_flops(sum(map(len, sources)), 32 * (1 + beam_size * (e.FORCED_STEPS - 1)))
 
     def compare(peer: str, ours: Any, theirs: Any) -> tuple[bool, str]:
         if peer == "kerashub":
             return np.shape(ours) == np.shape(theirs), "other weights; same shape"
-        return _same_share(0.75, peer, ours, theirs)
+        return _same_share(beam_size, peer, ours, theirs)
 
     arguments, peers = {"sources": sources, "beam_size": beam_size}, ("ctranslate", "kerashub")
     return Work("forced", arguments, peers, 32, "sentences", lambda _: flops, compare)
@@ -119,7 +119,8 @@ def _t5_flops(source_tokens: int, decoded_tokens: int) -> float:
     return 2.0 * (source_tokens * block + decoded_tokens * (block + 512 * 32128))
 
 
-def _same_share(least: float, peer: str, ours: Any, theirs: Any) -> tuple[bool, str]:
+def _same_share(beam_size: int, peer: str, ours: Any, theirs: Any) -> tuple[bool, str]:
+    least = 0.97 if beam_size == 1 else 0.75  # Beam searches differ in when they stop.
     same = sum(a == b for a, b in zip(ours, theirs, strict=True))
     return same >= least * len(ours), f"{same} of {len(ours)} the same"
 
