@@ -1,8 +1,8 @@
 """Options that several commands share, and the checks that need no backend."""
 
+import ast
 import contextlib
 import itertools
-import json
 import os
 import sys
 import tempfile
@@ -104,7 +104,7 @@ def given(**settings: Any) -> dict[str, Any]:
 
 
 def with_assignments(settings: dict[str, Any], assignments: list[str] | None) -> dict[str, Any]:
-    """Adds each `name=value` of --set. A value that is not JSON is a string."""
+    """Adds each `name=value` of --set. A value that is no Python literal is a string."""
     settings = dict(settings)
     for assignment in assignments or ():
         name, _, text = (part.strip() for part in assignment.partition("="))
@@ -114,8 +114,8 @@ def with_assignments(settings: dict[str, Any], assignments: list[str] | None) ->
         if name in settings:
             raise ValueError(f"`{name}` is given twice. Leave one out.")
         try:
-            settings[name] = json.loads(text.lower())
-        except json.JSONDecodeError:
+            settings[name] = ast.literal_eval(text.capitalize() if text.isalpha() else text)
+        except (ValueError, SyntaxError, TypeError):
             settings[name] = text
     return settings
 

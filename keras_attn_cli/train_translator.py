@@ -52,7 +52,8 @@ def translator(
     )
     settings = options.with_assignments(settings, assignments)
     if model is not None:
-        options.refuse("with --model", size=size, vocab_size=settings.get("vocab_size"))
+        of_vocabulary = ("vocab_size", "pad_id", "start_id", "end_id", "banned_ids")
+        options.refuse("with --model", size=size, **{n: settings.get(n) for n in of_vocabulary})
         if max_length and not max_length.isdigit():
             raise ValueError("With --model, give --max-length in tokens, not as a percentile.")
     reading: dict[str, Any] = {"columns": columns, "languages": languages, "encoding": encoding}

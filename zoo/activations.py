@@ -20,6 +20,6 @@ _ACTIVATIONS = {
 
 
 def activation(name: str) -> Any:
-    if name not in _ACTIVATIONS:
+    if not isinstance(name, str) or name not in _ACTIVATIONS:
         raise InputError(f"The activation {name!r} is not among {', '.join(_ACTIVATIONS)}.")
     return _ACTIVATIONS[name]

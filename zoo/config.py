@@ -36,6 +36,8 @@ class Config:
         for field in dataclasses.fields(self):
             value = _checked(field.name, field.type, getattr(self, field.name))
             object.__setattr__(self, field.name, value)
+        if self.decay_tables and not self.weight_decay:
+            raise InputError("`decay_tables` needs a `weight_decay` above 0. Give one, or drop it.")
 
     @classmethod
     def of_size(cls, size: str, **changes: Any) -> Self:
@@ -44,7 +46,7 @@ class Config:
             raise InputError(f"There is no size {size!r}. Choose from {', '.join(cls._SIZES)}.")
         return cls(**cls._SIZES[size]).replace(**changes)
 
-    def replace(self, **changes: Any) -> Self:
+    def replace(self, /, **changes: Any) -> Self:
         """A copy with some settings changed."""
         names = [field.name for field in dataclasses.fields(self)]
         if unknown := sorted(changes.keys() - set(names)):
@@ -89,6 +91,8 @@ def _checked(name: str, kind: Any, value: Any) -> Any:
         valid, wanted = value in get_args(kind), f"one of {', '.join(map(repr, get_args(kind)))}"
     elif get_origin(kind) is tuple:
         valid, wanted = isinstance(value, Iterable) and not isinstance(value, str), "a list"
+        if valid and get_args(kind)[0] is int:
+            value = [_checked(name, Count, each) for each in value]
     else:
         return value
     if not valid:

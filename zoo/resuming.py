@@ -23,6 +23,7 @@ _NAME = re.compile(r"step-(\d+)\.keras")
 _KEPT = 2
 _SECONDS_BETWEEN = 60
 _WORK_PER_SAVE = 20  # Training takes at least this many times as long as saving.
+_IF_NOT_STORED = {"decay_tables": False}  # Settings that are newer than the format.
 
 
 class Checkpoints:
@@ -180,8 +181,7 @@ def _read_state(path: Path) -> Any:
 def _require_same_run(path: Path, state: dict[str, Any], run: dict[str, Any]) -> None:
     if state["format"] != _FORMAT:
         raise InputError(f"The checkpoint {path} is from a newer release. Upgrade keras-attn.")
-    # A setting that was added after the checkpoint was written is not in it, and is no change.
-    then, now = state["run"], json.loads(json.dumps(run))
+    then, now = _IF_NOT_STORED | state["run"], json.loads(json.dumps(run))
     if changed := [name for name in then if then[name] != now.get(name)]:
         name = changed[0]
         change = f"`{name}` was {then[name]!r:.80} and is now {now.get(name)!r:.80}"

@@ -215,8 +215,8 @@ class RotaryPositions(_Waves):
     def build(self, input_shape: Shape) -> None:
         if len(input_shape) != 4 or (input_shape[-1] or 1) % 2:
             raise ValueError(
-                "Rotary positions need (batch, length, heads, dim) with an even dim, "
-                f"not {tuple(input_shape)}."
+                "Rotary positions need (batch, length, heads, dim) with an even dim, not "
+                f"{tuple(input_shape)}. In attention, dim is `head_dim` or the width / `num_heads`."
             )
 
     def call(self, x: Tensor, positions: Tensor | None = None, offset: Tensor = 0) -> Tensor:

@@ -98,6 +98,13 @@ print(sorted({"keras", "numpy", "tensorflow"} & sys.modules.keys()))
         ("--source a.en --target a.de --set size=tiny", "no setting 'size'"),
         ("--source a.en --target a.de --set gated=maybe", "True or False"),
         ("--source a.en --target a.de --dropout 0.1 --set dropout=0.2", "given twice"),
+        ("--source a.en --target a.de --set self=1", "no setting 'self'"),
+        ("--source a.en --target a.de --set activation=[1]", "activation"),
+        ("--source a.en --target a.de --set banned_ids=[1.7]", "not 1.7"),
+        ("--source a.en --target a.de --set banned_ids=[9999]", "must be below"),
+        ("--source a.en --target a.de --set end_id=7", "Leave them out"),
+        ("--source a.en --target a.de --set pad_id=5 --model s.keras", "does not apply"),
+        ("--source a.en --target a.de --set decay_tables=true", "above 0"),
         ("--dataset multi30k --languages en,xx", "'xx'"),
     ],
 )

@@ -68,6 +68,8 @@ def test_any_setting_on_the_command_line(command):
     tiny.translator()[0].save("start.keras")
     line = "train translator --source a.en --target a.de --model start.keras --output m.keras"
     assert "positions" in command(f"{line} --set positions=rotary")[2]
-    assert command(f"{line} --steps 1 --set optimizer=adam --set decay-tables=True")[0] == 0
+    settings = ("optimizer=adam", "decay-tables=true", "weight_decay=.5", "split_length=None")
+    assert command(" --set ".join([f"{line} --steps 1", *settings]))[0] == 0
     config = zoo.load("m.keras").config
     assert (config.optimizer, config.decay_tables) == ("adam", True)
+    assert (config.weight_decay, config.split_length) == (0.5, None)

@@ -1,4 +1,5 @@
 import errno
+import io
 import shutil
 import zipfile
 
@@ -126,6 +127,22 @@ class TestTrouble:
             other.fit(self.corpus, checkpoints=self.checkpoints, **BUDGET)
         assert self.newer.read_bytes() == self.content
         assert self.checkpoints.last_good(failed_step=7) == self.older
+
+    def test_a_checkpoint_from_before_a_setting_had_its_default(self):
+        with (
+            zipfile.ZipFile(io.BytesIO(self.content)) as new,
+            zipfile.ZipFile(self.newer, "w") as old,
+        ):
+            for name in new.namelist():
+                old.writestr(name, new.read(name).replace(b'"decay_tables": false, ', b""))
+        assert b"decay_tables" not in self.newer.read_bytes()
+        assert not zoo.load(self.newer).config.decay_tables
+        other = tiny.vit(weight_decay=0.1, decay_tables=True)[0]
+        other.compile()
+        with pytest.raises(zoo.InputError, match="`decay_tables` was False and is now True"):
+            other.fit(self.corpus, checkpoints=self.checkpoints, **BUDGET)
+        self.fit()
+        assert self.checkpoints.resumed_step == 6
 
     def test_a_full_disk(self, monkeypatch):
         def write(*arguments):

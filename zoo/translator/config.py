@@ -35,6 +35,7 @@ class TranslatorConfig(Config):
         positions: Sinusoids are added to the embedding; the others are part of self-attention.
         optimizer: "muon" (with Adam for tables, biases and norms) or "adam".
         learning_rate: The peak, reached after `warmup_steps`, from which it falls to 0.
+        weight_decay: For the dense layers' matrices, and with `decay_tables` for every table too.
         batch_tokens: The most rows times length in a batch.
         word_dropout: The share of the tokens read in training that the start token replaces.
 

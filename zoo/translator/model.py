@@ -79,6 +79,7 @@ class Translator(ZooModel):
         tokenizer = SentencePieces.learn(
             (text for pair in corpus for text in pair), config.vocab_size
         )
+        recipe.check_token_ids(config, len(tokenizer))
         if percentile is not None:
             max_length = recipe.length_at(percentile, corpus, tokenizer)
         if max_length is not None:

@@ -12,6 +12,7 @@ import keras_attn as ka
 from zoo.config import recipe_optimizer
 from zoo.data.batching import EMPTY, Example, TokenBatches, TokenStore, chunks
 from zoo.data.parallel import ParallelText
+from zoo.data.sentencepiece import END_ID, PAD_ID
 from zoo.errors import InputError, report
 from zoo.translator.config import TranslatorConfig
 
@@ -22,6 +23,16 @@ def compile_arguments(config: TranslatorConfig) -> dict[str, Any]:
         "loss": ka.TokenCrossentropy(config.label_smoothing, config.pad_id),
         "metrics": [ka.TokenAccuracy(config.pad_id), ka.Perplexity(config.pad_id)],
     }
+
+
+def check_token_ids(config: TranslatorConfig, pieces: int) -> None:
+    """Against a learned vocabulary, which has its own padding and end tokens."""
+    if (config.pad_id, config.end_id) != (PAD_ID, END_ID):
+        raise InputError(
+            f"A learned vocabulary has `pad_id` {PAD_ID} and `end_id` {END_ID}. Leave them out."
+        )
+    if max(config.start_id, *config.banned_ids, 0) >= pieces:
+        raise InputError(f"`start_id` and `banned_ids` must be below the {pieces} learned pieces.")
 
 
 def parse_percentile(max_length: str) -> float:
