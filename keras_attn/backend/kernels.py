@@ -53,6 +53,16 @@ def dropout(x: Tensor, rate: float, seed: Tensor) -> Tensor:
     return x * (tf.cast(draws >= dropped - 2**15, x.dtype) * (2**16 / (2**16 - dropped)))
 
 
+def product_with_transpose(a: Tensor, b: Tensor) -> Tensor:
+    """(..., m, dim) times the transpose of (..., n, dim)."""
+    if NAME != "tensorflow":
+        return ops.matmul(a, ops.swapaxes(b, -1, -2))
+    import tensorflow as tf
+
+    # The graph optimiser would fold a transpose in, but it does not enter a loop that runs in turn.
+    return tf.matmul(a, b, transpose_b=True)
+
+
 def product_with_table(x: Tensor, table: Tensor) -> Tensor:
     """(..., dim) times the transpose of (vocab, dim)."""
     if NAME != "tensorflow":

@@ -2,6 +2,7 @@
 
 from keras import ops
 
+from keras_attn.backend.kernels import product_with_transpose
 from keras_attn.checks import Tensor, dtype_of
 
 # Both are finite, so that a row with nothing to see has no NaN; a hidden key loses to any bias.
@@ -16,7 +17,7 @@ def attention_weights(
     dtype = dtype_of(q)
     if dtype == "float16":  # A product past 65,504 would be infinite.
         q, k = ops.cast(q, "float32"), ops.cast(k, "float32")
-    scores = grouped_product(q if scale == 1 else q * scale, ops.swapaxes(k, 2, 3))
+    scores = grouped_product(q if scale == 1 else q * scale, k, transposed=True)
     if dtype == "bfloat16":
         scores = ops.cast(scores, "float32")
     if bias is not None:
@@ -36,11 +37,12 @@ def softmax(x: Tensor) -> Tensor:
     return ops.exp(ops.log_softmax(x)) if x.shape[-1] == 1 else ops.softmax(x)
 
 
-def grouped_product(per_head: Tensor, shared: Tensor) -> Tensor:
+def grouped_product(per_head: Tensor, shared: Tensor, transposed: bool = False) -> Tensor:
     """A product in which the heads that share keys become extra rows, so that nothing is copied."""
-    batch, heads, rows, inner = ops.shape(per_head)
-    groups = shared.shape[1]
+    product = product_with_transpose if transposed else ops.matmul
+    heads, groups = per_head.shape[1], shared.shape[1]
     if groups == heads:
-        return ops.matmul(per_head, shared)
-    stacked = ops.reshape(per_head, (batch, groups, heads // groups * rows, inner))
-    return ops.reshape(ops.matmul(stacked, shared), (batch, heads, rows, ops.shape(shared)[3]))
+        return product(per_head, shared)
+    batch, _, rows, inner = ops.shape(per_head)
+    stacked = product(ops.reshape(per_head, (batch, groups, heads // groups * rows, inner)), shared)
+    return ops.reshape(stacked, (batch, heads, rows, ops.shape(stacked)[3]))
