@@ -15,7 +15,13 @@ import timeit
 from pathlib import Path
 
 _ENVIRONMENT = dict(os.environ)  # Before the zoo adds its settings, which the peers must not get.
-NAMES = {"ours": "ours", "ctranslate": "CTranslate2", "pytorch": "PyTorch", "kerashub": "KerasHub"}
+NAMES = {
+    "ours": "ours",
+    "ctranslate": "CTranslate2",
+    "ctranslate_by_core": "CTranslate2, a batch a core",
+    "pytorch": "PyTorch",
+    "kerashub": "KerasHub",
+}
 
 
 class Worker:
@@ -107,7 +113,10 @@ def main():
     if unknown := set(options.works) - set(WORKS):
         parser.error(f"there is no work {unknown.pop()}")
     pythons = {**dict.fromkeys(NAMES, sys.executable), "kerashub": options.keras_hub}
-    pythons = {name: path for name, path in pythons.items() if path and name not in options.without}
+    without = tuple(options.without)  # An engine's variants go with it.
+    pythons = {
+        name: path for name, path in pythons.items() if path and not name.startswith(without)
+    }
 
     rate, agreed = product_rate(), []
     print(f"Matrix products reach {rate / 1e9:.0f} GFLOP/s on {os.cpu_count()} cores.\n")

@@ -35,9 +35,8 @@ def translate(count: int, beam_size: int, batch_size: int) -> Work:
 
     arguments = {"texts": texts, "beam_size": beam_size, "batch_size": batch_size}
     compare = functools.partial(_same_share, beam_size)
-    return Work(
-        "translate", arguments, ("ctranslate", "pytorch"), count, "sentences", flops, compare
-    )
+    peers = ("ctranslate", *(["ctranslate_by_core"] if batch_size > 1 else []), "pytorch")
+    return Work("translate", arguments, peers, count, "sentences", flops, compare)
 
 
 def forced(beam_size: int) -> Work:

@@ -15,8 +15,9 @@ from benchmarks import engines as e
 _SETTINGS = {"compute_type": "float32", "intra_threads": os.cpu_count()}
 
 
-def translate(texts, beam_size, batch_size):
-    model, tokenizer = ctranslate2.Translator(_converted(e.T5), **_SETTINGS), _tokenizer(e.T5)
+def translate(texts, beam_size, batch_size, at_once=1):
+    settings = {**_SETTINGS, "inter_threads": at_once, "intra_threads": os.cpu_count() // at_once}
+    model, tokenizer = ctranslate2.Translator(_converted(e.T5), **settings), _tokenizer(e.T5)
 
     def run():
         sources = [one.tokens for one in tokenizer.encode_batch([e.PREFIX + t for t in texts])]
