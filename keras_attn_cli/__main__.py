@@ -19,8 +19,8 @@ from keras_attn_cli import (
     translate,
 )
 from keras_attn_cli.console import OPTIONS, say, show_warning
-from keras_attn_cli.memory import keep_freed_memory
 from keras_attn_cli.run import training_command
+from keras_attn_cli.tuning import tune_for_training
 
 app = typer.Typer(
     help="Train and run Transformers with Keras. Results go to standard output.",
@@ -30,7 +30,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 train_app = typer.Typer(
-    help="Train a model.", callback=keep_freed_memory, no_args_is_help=True, rich_markup_mode=None
+    help="Train a model.", callback=tune_for_training, no_args_is_help=True, rich_markup_mode=None
 )
 
 app.add_typer(train_app, name="train")

@@ -5,7 +5,6 @@ import dataclasses
 import importlib
 import json
 import os
-import platform
 import re
 import sys
 from collections.abc import Iterator
@@ -47,8 +46,6 @@ def _plain(value: Any) -> Any:
 
 def import_zoo() -> ModuleType:
     """Imports the zoo, and with it the backend, without TensorFlow's start-up messages."""
-    if platform.machine() in ("x86_64", "AMD64"):
-        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     if "zoo" in sys.modules or os.environ.get("KERAS_ATTN_DEBUG"):
         return importlib.import_module("zoo")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")

@@ -9,6 +9,7 @@ from keras_attn_cli import options
 from keras_attn_cli.console import import_zoo, print_json, say
 from keras_attn_cli.numbers import number_pairs
 from keras_attn_cli.plot import PICTURES
+from keras_attn_cli.tuning import tune_for_training
 
 _TRAINING_PAIRS, _UNSEEN_PAIRS, _SHOWN = 20_000, 500, 6
 
@@ -26,6 +27,7 @@ def demo(
         options.require_writable(output, ".keras")
     options.require_writable(picture, *PICTURES, flag="--picture")
     say(f"Training a translator on {_TRAINING_PAIRS:,} numbers, from English words to German.")
+    tune_for_training()
     zoo = import_zoo()
     import keras
 
