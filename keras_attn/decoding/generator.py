@@ -115,11 +115,13 @@ class Generator:
 
         `start_ids` and `limits`, each row's `max_length`, are (batch,). `sources` are padded.
         """
-        # Finished rows leave the batch, even one whose size is known.
-        prompts, sources, limits = (
-            x if x is None else compiling.free_to_grow(ops.convert_to_tensor(x), 0)
-            for x in (ops.expand_dims(start_ids, 1), sources, limits)
-        )
+
+        def shrinkable(x: Tensor) -> Tensor:
+            """Finished rows leave the batch, even one whose size is known."""
+            return compiling.free_to_grow(ops.convert_to_tensor(x), 0)
+
+        prompts, limits = shrinkable(ops.expand_dims(start_ids, 1)), shrinkable(limits)
+        sources = None if sources is None else shrinkable(sources)
         start = self._start(prompts, ops.ones_like(prompts, "bool"), sources, None, prefill=False)
         task = Task(*start, prompts[:, 0], ops.max(limits), self._end_id, limits, True)
         return beam.follow_beams(task, float(length_penalty), *beam.check_beams(beam_size, n_best))
