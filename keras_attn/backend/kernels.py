@@ -66,14 +66,14 @@ def product_with_transpose(a: Tensor, b: Tensor) -> Tensor:
 def product_with_table(x: Tensor, table: Tensor) -> Tensor:
     """(..., dim) times the transpose of (vocab, dim)."""
     if NAME != "tensorflow":
-        return ops.matmul(x, ops.transpose(table))
+        return product_with_transpose(x, table)
     import tensorflow as tf
 
     rows = tf.reshape(x, (-1, table.shape[1]))
     if len(x.shape) == 3 and x.shape[1] == 1:
         product = _product_for_a_step(rows, tf.convert_to_tensor(table))
     else:
-        product = tf.matmul(rows, table, transpose_b=True)
+        product = product_with_transpose(rows, table)
     return tf.reshape(product, (*ops.shape(x)[:-1], table.shape[0]))
 
 
@@ -85,7 +85,7 @@ def _product_for_a_step(rows: Tensor, table: Tensor) -> Tensor:
     block = max(each for each in range(1, 129) if size % each == 0)
 
     def flipped(rows: Tensor) -> Tensor:
-        return tf.transpose(tf.matmul(table, rows, transpose_b=True))
+        return tf.transpose(product_with_transpose(table, rows))
 
     def row_by_row() -> Tensor:
         """Nothing is packed, and a block of the table stays in the cache while the rows pass."""
