@@ -8,10 +8,10 @@ from collections.abc import Callable
 from typing import Any
 
 import keras
-from keras import ops
 
 from keras_attn.backend import NAME
 from keras_attn.backend.gradients import Pullback, value_of, with_gradient
+from keras_attn.backend.shapes import unflatten
 from keras_attn.checks import Tensor, dtype_of
 
 
@@ -41,7 +41,7 @@ def normalize(layer: keras.Layer, x: Tensor) -> Tensor:
 
     weights = map(value_of, (layer.gamma, layer.beta))
     rows = with_gradient(layer_norm, tf.reshape(x, (-1, x.shape[-1])), *weights)
-    return tf.reshape(rows, ops.shape(x))
+    return unflatten(rows, x, x.shape[-1])
 
 
 def activate(activation: Callable[[Tensor], Any], x: Tensor) -> Tensor:

@@ -5,9 +5,11 @@ from keras import ops
 
 from keras_attn.backend import NAME
 from keras_attn.backend.compiling import FOR_ALL_SHAPES
-from keras_attn.checks import Tensor
+from keras_attn.backend.shapes import unflatten
+from keras_attn.checks import Tensor, dtype_of
 
 _FEW_ROWS, _LARGE_TABLE = 8, 2**20
+_WIDE_KERNEL = 2**19
 
 
 def argmax(x: Tensor) -> Tensor:
@@ -53,6 +55,25 @@ def dropout(x: Tensor, rate: float, seed: Tensor) -> Tensor:
     return x * (tf.cast(draws >= dropped - 2**15, x.dtype) * (2**16 / (2**16 - dropped)))
 
 
+def project(layer: keras.Layer, rows: Tensor) -> Tensor:
+    """As `layer(rows)`, for (rows, dim)."""
+    is_usual = (
+        type(layer) is keras.layers.Dense
+        and len(layer.weights) == 2
+        and layer.use_bias
+        and layer.activation is keras.activations.linear
+        and layer.activity_regularizer is None
+        and {dtype_of(rows), layer.compute_dtype, layer.kernel.dtype} == {"float32"}
+    )
+    if NAME != "tensorflow" or not is_usual or rows.shape[1] * layer.units < _WIDE_KERNEL:
+        return layer(rows)
+    import tensorflow as tf
+
+    # The reshape keeps the bias from being fused in, which slows oneDNN's wide products down.
+    product = tf.reshape(ops.matmul(rows, layer.kernel), (-1, 1, layer.units))
+    return tf.reshape(tf.nn.bias_add(product, layer.bias), (-1, layer.units))
+
+
 def product_with_transpose(a: Tensor, b: Tensor) -> Tensor:
     """(..., m, dim) times the transpose of (..., n, dim)."""
     if NAME != "tensorflow":
@@ -74,7 +95,7 @@ def product_with_table(x: Tensor, table: Tensor) -> Tensor:
         product = _product_for_a_step(rows, tf.convert_to_tensor(table))
     else:
         product = product_with_transpose(rows, table)
-    return tf.reshape(product, (*ops.shape(x)[:-1], table.shape[0]))
+    return unflatten(product, x, table.shape[0])
 
 
 def _product_for_a_step(rows: Tensor, table: Tensor) -> Tensor:

@@ -2,10 +2,8 @@
 
 from typing import Any, NamedTuple
 
-import keras
 from keras import ops
 
-from keras_attn.backend.kernels import take_rows
 from keras_attn.checks import Tensor, positive_int
 from keras_attn.decoding import loop
 from keras_attn.decoding.loop import Progress, Step, Task
@@ -19,7 +17,6 @@ class _Beams(NamedTuple):
     last: Tensor  # (batch, beams)
     ids: Tensor  # (batch, beams, max_length)
     log_probs: Tensor  # (batch, beams), best first
-    state: Any  # a nest of (batch * beams, ...)
 
 
 def beam_search(
@@ -68,10 +65,10 @@ def follow_beams(task: Task, length_penalty: Tensor, size: int, n_best: int) -> 
         return log_probs / ops.power(ops.cast(length, "float32"), length_penalty)
 
     def advance(index: Tensor, now: Progress) -> Progress:
-        done, limits, shared, live, found = now
+        done, limits, shared, state, live, found = now
         beams = ops.where(index > 0, size, first_beams) if first_beams < size else size
         last = ops.reshape(live.last[:, :beams], (-1,))
-        logits, state = task.step(last, index, live.state, shared)
+        logits, state = task.step(last, index, state, shared)
         logits = loop.checked_logits(logits, task.end_id)
         log_probs, parents, tokens = _candidates(logits, live.log_probs)
         ids = ops.where(ops.equal(slots, index), tokens[:, :, None], pick(live.ids, parents))
@@ -90,14 +87,14 @@ def follow_beams(task: Task, length_penalty: Tensor, size: int, n_best: int) -> 
         log_probs, kept = ops.top_k(ops.where(ended, _NEVER, log_probs), size)
         first_row = ops.arange(ops.shape(done)[0])[:, None] * beams
         rows = ops.reshape(first_row + pick(parents, kept) % beams, (-1,))
-        live = _Beams(pick(tokens, kept), pick(ids, kept), log_probs, _take_rows(state, rows))
+        live = _Beams(pick(tokens, kept), pick(ids, kept), log_probs)
 
         as_it_stands = penalised(log_probs[:, 0], length)
         at_best = ops.maximum(as_it_stands, penalised(log_probs[:, 0], limits))
         last_wanted, is_full = found.scores[:, n_best - 1], found.scores[:, -1] > _NEVER
         settled = last_wanted >= ops.where(is_full, as_it_stands, at_best)
         done = ops.logical_or(done, ops.logical_or(settled, length >= limits))
-        return Progress(done, limits, shared, live, found)
+        return Progress(done, limits, shared, loop.rows_of(state, rows), live, found)
 
     batch = ops.shape(task.start_ids)[0]
     found = no_result((batch, size), task.max_length, _NEVER)
@@ -105,9 +102,10 @@ def follow_beams(task: Task, length_penalty: Tensor, size: int, n_best: int) -> 
         last=found.lengths + task.start_ids[:, None],
         ids=found.ids,
         log_probs=ops.where(ops.arange(size) == 0, 0.0, found.scores),  # Only one may grow.
-        state=_take_rows(task.state, ops.arange(batch * first_beams) // first_beams),
     )
-    return SearchResult(*(field[:, :n_best] for field in loop.run(task, advance, live, found)))
+    first_rows = ops.arange(batch * first_beams) // first_beams
+    start = task._replace(state=loop.rows_of(task.state, first_rows))
+    return SearchResult(*(field[:, :n_best] for field in loop.run(start, advance, live, found)))
 
 
 def check_beams(beam_size: int, n_best: int) -> tuple[int, int]:
@@ -136,7 +134,3 @@ def _best_of(old: SearchResult, new: SearchResult) -> SearchResult:
     both = SearchResult(*(ops.concatenate(pair, axis=1) for pair in zip(old, new, strict=True)))
     _, best = ops.top_k(both.scores, old.scores.shape[1])
     return SearchResult(*(pick(field, best) for field in both))
-
-
-def _take_rows(state: Any, rows: Tensor) -> Any:
-    return keras.tree.map_structure(lambda x: take_rows(x, rows), state)

@@ -9,6 +9,7 @@ import numpy as np
 from keras import ops
 
 from keras_attn.backend import compiling
+from keras_attn.backend.gradients import reading_once
 from keras_attn.checks import Tensor, positive_int
 from keras_attn.decoding import beam, search
 from keras_attn.decoding.inference import InferenceFunction
@@ -237,6 +238,8 @@ class Generator:
         def step(tokens: Tensor, index: Tensor, state: Any, context: Any) -> tuple[Tensor, Any]:
             (cache, first), ids = state, tokens[:, None]
             real, offset = ops.not_equal(ids, self._hidden_id), width - 1 + index
+            if with_one_mask := getattr(self._decoder, "_with_one_mask", None):
+                cache, context = with_one_mask(cache), with_one_mask(context)
             hidden, cache = decode(
                 ids, first + index, context, padding_mask=real, cache=cache, offset=offset
             )
@@ -249,7 +252,7 @@ class Generator:
                 logits = ops.add(logits, banned)
             return logits, (cache, first)
 
-        return step, (cache, positions[:, -1:]), context
+        return reading_once(self._decoder.weights, step), (cache, positions[:, -1:]), context
 
     def _limits(self, prompts: list[list[int]], max_length: int | Sequence[int]) -> list[int]:
         each = [max_length] * len(prompts) if np.ndim(max_length) == 0 else max_length

@@ -7,6 +7,7 @@ import keras
 from keras import ops
 
 from keras_attn.backend.kernels import take_rows
+from keras_attn.backend.shapes import size_of
 from keras_attn.checks import Tensor, positive_int
 
 # step(tokens (rows,), index (), state) -> (logits (rows, vocab), state)
@@ -27,11 +28,12 @@ class Task(NamedTuple):
 
 
 class Progress(NamedTuple):
-    """Nests whose first axes are the batch, or the batch times the beams."""
+    """Nests whose first axes are the batch."""
 
     done: Tensor
     limits: Tensor
     shared: Any
+    state: Any  # The step's, with a row for each beam.
     live: Any
     found: Any
 
@@ -78,7 +80,8 @@ def run(task: Task, advance: Callable[[Tensor, Progress], Progress], live: Any, 
         present = ops.logical_and(present, take_rows(is_open, places))
         return index, _only(is_open, progress), present, found
 
-    start = ops.zeros((), "int32"), Progress(task.limits < 1, task.limits, task.shared, live, found)
+    progress = Progress(task.limits < 1, task.limits, task.shared, task.state, live, found)
+    start = ops.zeros((), "int32"), progress
     if not task.drops_finished:
         return until(ops.all, *start)[1].found
     return ops.while_loop(
@@ -100,12 +103,13 @@ def is_end(tokens: Tensor, end_id: int | None) -> Tensor:
     return ops.equal(tokens, -1 if end_id is None else end_id)
 
 
-def _only(wanted: Tensor, nest: Any) -> Any:
+def rows_of(nest: Any, rows: Tensor) -> Any:
+    return keras.tree.map_structure(lambda x: take_rows(x, rows), nest)
+
+
+def _only(wanted: Tensor, progress: Progress) -> Progress:
     """The rows of the inputs that the (batch,) mask wants."""
-    batch, kept = ops.shape(wanted)[0], ops.cast(ops.nonzero(wanted)[0], "int32")
-
-    def take(x: Tensor) -> Tensor:
-        each = ops.shape(x)[0] // batch
-        return take_rows(x, ops.reshape(kept[:, None] * each + ops.arange(each), (-1,)))
-
-    return keras.tree.map_structure(take, nest)
+    kept = ops.cast(ops.nonzero(wanted)[0], "int32")
+    beams = size_of(keras.tree.flatten(progress.state)[0], 0) // size_of(wanted, 0)
+    state = rows_of(progress.state, ops.reshape(kept[:, None] * beams + ops.arange(beams), (-1,)))
+    return Progress(*rows_of(progress._replace(state=()), kept))._replace(state=state)

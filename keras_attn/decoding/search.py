@@ -125,8 +125,8 @@ def extend(task: Task, choose: Choose | None = None, draws: Any = ()) -> SearchR
     slots = ops.arange(task.max_length)
 
     def advance(index: Tensor, now: Progress) -> Progress:
-        (last, state, draws), found, active = now.live, now.found, ops.logical_not(now.done)
-        logits, state = task.step(last, index, state, now.shared)
+        (last, draws), found, active = now.live, now.found, ops.logical_not(now.done)
+        logits, state = task.step(last, index, now.state, now.shared)
         logits = loop.checked_logits(logits, task.end_id)
         if choose is None:
             log_probs, tokens = likeliest(logits, 1)
@@ -141,10 +141,10 @@ def extend(task: Task, choose: Choose | None = None, draws: Any = ()) -> SearchR
             ended=ops.where(active, loop.is_end(last, task.end_id), found.ended),
         )
         done = ops.logical_or(found.ended, index + 1 >= now.limits)
-        return now._replace(done=done, live=(last, state, draws), found=found)
+        return now._replace(done=done, state=state, live=(last, draws), found=found)
 
     found = no_result(ops.shape(task.start_ids), task.max_length, 0.0)
-    return SearchResult(*loop.run(task, advance, (task.start_ids, task.state, draws), found))
+    return SearchResult(*loop.run(task, advance, (task.start_ids, draws), found))
 
 
 def no_result(shape: tuple[Tensor, ...], max_length: Tensor, score: float) -> SearchResult:

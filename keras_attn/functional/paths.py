@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from keras import ops
 
 from keras_attn.backend import fused, gradients, kernels, loops
+from keras_attn.backend.shapes import size_of
 from keras_attn.checks import Tensor, known, working_dtype
 from keras_attn.functional import blockwise
 from keras_attn.functional.masks import Sight
@@ -49,7 +50,9 @@ def attend_at_once(
     q: Tensor, k: Tensor, v: Tensor, sight: Sight, scoring: Scoring
 ) -> tuple[Tensor, Tensor]:
     """Also returns the (batch, heads, queries, keys) weights, before dropout."""
-    keys, bias = ops.arange(ops.shape(k)[2]), scoring.bias
+    # Layers that share a mask then share all that follows from the number of keys.
+    count = size_of(k, 2) if sight.real_keys is None else size_of(sight.real_keys, 1)
+    keys, bias = ops.arange(count), scoring.bias
     if scoring.by_position is not None:
         by_position = scoring.by_position(sight.queries, keys)
         bias = by_position if bias is None else by_position + ops.cast(bias, "float32")
@@ -69,7 +72,7 @@ def _is_long(q: Tensor, k: Tensor) -> Any:
     size, lengths = blockwise.block_size(), (q.shape[2], k.shape[2])
     if any(length is not None and (known(length) or 0) < size for length in lengths):
         return False
-    queries, keys = ops.shape(q)[2], ops.shape(k)[2]
+    queries, keys = size_of(q, 2), size_of(k, 2)
     if isinstance(queries, int) and isinstance(keys, int):
         return queries * keys >= (4 * size) ** 2
     scores = ops.cast(queries, "float32") * ops.cast(keys, "float32")
@@ -104,11 +107,11 @@ def _attend_either_way(
     for unknown shapes, and which slows short inputs down.
     """
     plan, distances = _plan(q, k, sight, scoring)
-    total = ops.shape(q)[2]
+    total = size_of(q, 2)
     count = ops.where(is_long, 0, total)
     few, biases = sight.of_first(count), []
     if scoring.by_position is not None:
-        biases = [scoring.by_position(few.queries, ops.arange(ops.shape(k)[2]))]
+        biases = [scoring.by_position(few.queries, ops.arange(size_of(k, 2)))]
 
     def plain(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None = None) -> Tensor:
         return attend_at_once(q, k, v, few, scoring._replace(bias=bias, by_position=None))[0]

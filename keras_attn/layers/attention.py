@@ -7,10 +7,12 @@ import keras
 from keras import ops
 
 from keras_attn import recording
+from keras_attn.backend.shapes import size_of, unflatten
 from keras_attn.checks import (
     Shape,
     Tensor,
     dtype_of,
+    known,
     optional_positive_int,
     positive_int,
     require_shape,
@@ -190,15 +192,14 @@ class MultiHeadAttention(Composite):
         if cache is not None:
             source = cache = write_cache(cache, source, start)
 
-        rows, length, dim = ops.shape(x)
-        batch, _, num_keys, _ = ops.shape(source["keys"])
-        queries = ops.arange(length) + (0 if is_plain else start)
-        q = self._heads(self.query, x, self.num_heads, start)
-        if isinstance(context, dict):  # Beams are extra queries, so the context is not repeated.
-            q = ops.reshape(q, (batch, rows // batch * length, self.num_heads, self._head_size))
-            queries = ops.tile(queries, [rows // batch])
+        queries = ops.arange(size_of(x, 1)) + (0 if is_plain else start)
+        q = self._project(self.query, x, self.num_heads, start)
+        if isinstance(context, dict):
+            q, queries = self._beams_as_queries(q, queries, x, source)
+        else:
+            q = self._by_head(q, x, self.num_heads)
 
-        shape = (q.shape[0], self.num_heads, q.shape[1], source["keys"].shape[2])
+        shape = (q.shape[0], self.num_heads, q.shape[2], source["keys"].shape[2])
         hint = "`padding_mask`" if context is None else "`context_mask`"
         dense_mask = scores_mask("attention_mask", attention_mask, shape, hint)
         masks = source.get("mask"), segment_ids, segment_ids, dense_mask
@@ -210,17 +211,18 @@ class MultiHeadAttention(Composite):
             self.dropout.rate,
             self.dropout._draw_seed(training),
         )
-        inputs = ops.swapaxes(q, 1, 2), source["keys"], source["values"], sight, scoring
+        inputs = q, source["keys"], source["values"], sight, scoring
         if wants_weights := return_weights or recording.current() is not None:
             heads, weights = attend_at_once(*inputs)
         else:  # The positions of beams repeat, and those of a block must not.
             heads = attend(*inputs, False if isinstance(context, dict) else self.blockwise)
-        merged = ops.reshape(ops.swapaxes(heads, 1, 2), (-1, self.num_heads * self._head_size))
-        output = ops.reshape(real_rows.apply(self.merge, merged), (rows, length, dim))
+        by_token = heads if heads.shape[2] == 1 else ops.swapaxes(heads, 1, 2)
+        merged = ops.reshape(by_token, (-1, self.num_heads * self._head_size))
+        output = unflatten(real_rows.project(self.merge, merged), x, x.shape[-1])
 
         extras = [] if cache is None else [cache]
         if wants_weights:
-            by_row = (rows, length, self.num_heads, num_keys)
+            by_row = (*ops.shape(x)[:2], self.num_heads, size_of(weights, 3))
             weights = ops.swapaxes(ops.reshape(ops.swapaxes(weights, 1, 2), by_row), 1, 2)
             extras += [weights] if return_weights else []
             self._record(weights, context is not None, padding_mask, source.get("mask"))
@@ -233,20 +235,35 @@ class MultiHeadAttention(Composite):
             record.layers.append(recording.Attended(self, kind, weights, *masks))
 
     def _keys_and_values(self, x: Tensor, mask: Tensor | None, offset: Tensor) -> Cache:
-        keys = self._heads(self.key, x, self.num_kv_heads, offset)
-        values = self._heads(self.value, x, self.num_kv_heads, offset=None)
-        source = {"keys": ops.swapaxes(keys, 1, 2), "values": ops.swapaxes(values, 1, 2)}
+        heads = self.num_kv_heads
+        source = {
+            "keys": self._by_head(self._project(self.key, x, heads, offset), x, heads),
+            "values": self._by_head(self._project(self.value, x, heads, offset=None), x, heads),
+        }
         return source if mask is None else {**source, "mask": mask}
 
-    def _heads(
-        self, project: keras.Layer, x: Tensor, num_heads: int, offset: Tensor | None
-    ) -> Tensor:
-        """Gives (batch, length, heads, size), rotated from `offset` on if positions are rotary."""
-        rows = real_rows.apply(project, as_rows(x))
-        x = ops.reshape(rows, (*ops.shape(x)[:2], num_heads, self._head_size))
+    def _project(self, layer: keras.Layer, x: Tensor, heads: int, offset: Tensor | None) -> Tensor:
+        """The heads of each token in turn, rotated from `offset` on if positions are rotary."""
+        rows = real_rows.project(layer, as_rows(x))
         if offset is not None and isinstance(self.positions, RotaryPositions):
-            return self.positions.rotate(x, offset=offset)
-        return x
+            return self.positions.rotate(unflatten(rows, x, heads, self._head_size), offset=offset)
+        return rows
+
+    def _by_head(self, projected: Tensor, x: Tensor, heads: int) -> Tensor:
+        """A projection of `x` as (batch, heads, length, size)."""
+        if x.shape[1] == 1:
+            return ops.reshape(projected, (-1, heads, 1, self._head_size))
+        return ops.swapaxes(unflatten(projected, x, heads, self._head_size), 1, 2)
+
+    def _beams_as_queries(
+        self, projected: Tensor, positions: Tensor, x: Tensor, context: Cache
+    ) -> tuple[Tensor, Tensor]:
+        """The rows that share a context become one, so that the context is not repeated."""
+        batch = size_of(context.get("mask", context["keys"]), 0)
+        beams = size_of(x, 0) // batch
+        count = known(beams * size_of(x, 1)) or -1
+        q = ops.reshape(projected, (batch, count, self.num_heads, self._head_size))
+        return ops.swapaxes(q, 1, 2), ops.tile(positions, [beams])
 
     def _require_built(self, method: str) -> None:
         if not self.built:

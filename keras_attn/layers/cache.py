@@ -7,6 +7,7 @@ from keras import ops
 from keras_attn.backend.compiling import free_to_grow
 from keras_attn.backend.guards import guard
 from keras_attn.backend.kernels import write_slots
+from keras_attn.backend.shapes import size_of
 from keras_attn.checks import Tensor, require_shape
 
 # "keys" and "values" are (batch, kv_heads, slots, head_dim); "mask" is (batch, slots).
@@ -33,9 +34,8 @@ def write_cache(cache: Cache, new: Cache, offset: Tensor) -> Cache:
     batch, heads, _, size = new["keys"].shape
     axes = "(batch, heads, slots, dim)"
     require_shape("cache", cache["keys"], (batch, heads, None, size), axes, broadcast=False)
-    rows, _, length, _ = ops.shape(new["keys"])
-    slots = ops.shape(cache["keys"])[2]
-    real = new["mask"] if "mask" in new else ops.ones((rows, length), "bool")
+    length, slots = size_of(new["keys"], 2), size_of(cache["mask"], 1)
+    real = new["mask"] if "mask" in new else ops.ones((size_of(new["keys"], 0), length), "bool")
     if "grows" in cache:
         message = "`offset` must be the number of tokens that a growing cache holds."
         new = {**new, "values": guard(new["values"], offset == slots, message), "mask": real}

@@ -8,6 +8,7 @@ import keras
 
 from keras_attn.backend import gradients, kernels
 from keras_attn.backend.elementwise import activate
+from keras_attn.backend.shapes import unflatten
 from keras_attn.checks import (
     Shape,
     Tensor,
@@ -71,7 +72,7 @@ class FeedForward(Composite):
     def call(self, x: Tensor, training: bool | None = None) -> Tensor:
         seed = self.dropout._draw_seed(training)
         rows = real_rows.apply(lambda rows: self._apply_by_chunks(rows, seed), as_rows(x))
-        return keras.ops.reshape(rows, keras.ops.shape(x))
+        return unflatten(rows, x, x.shape[-1])
 
     def _apply_by_chunks(self, rows: Tensor, seed: Tensor | None) -> Tensor:
         if self.chunk_size is None or (known(rows.shape[0]) or math.inf) <= self.chunk_size:
@@ -85,14 +86,14 @@ class FeedForward(Composite):
         return map_chunks(function, values, rows, self.chunk_size)
 
     def _apply(self, rows: Tensor, seed: Tensor | None) -> Tensor:
-        hidden = self.up(rows)
+        hidden = kernels.project(self.up, rows)
         if self.gate is None:
             hidden = activate(self.activation, hidden)
         else:
-            hidden = activate(self.activation, self.gate(rows)) * hidden
-        return self.down(
-            hidden if seed is None else kernels.dropout(hidden, self.dropout.rate, seed)
-        )
+            hidden = activate(self.activation, kernels.project(self.gate, rows)) * hidden
+        if seed is not None:
+            hidden = kernels.dropout(hidden, self.dropout.rate, seed)
+        return kernels.project(self.down, hidden)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape

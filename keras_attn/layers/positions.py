@@ -10,6 +10,7 @@ from keras import ops
 
 from keras_attn.backend.guards import guard, has_made_up_sizes
 from keras_attn.backend.kernels import take_rows
+from keras_attn.backend.shapes import size_of
 from keras_attn.checks import (
     Shape,
     Tensor,
@@ -39,7 +40,7 @@ class _Positions(keras.Layer):
     def _positions(self, x: Tensor, positions: Tensor | None, offset: Tensor) -> Tensor:
         """(batch or 1, length) integers for a tensor of shape (batch, length, ...)."""
         if positions is None:
-            return ops.arange(ops.shape(x)[1], dtype="int32")[None] + ops.cast(offset, "int32")
+            return ops.arange(size_of(x, 1), dtype="int32")[None] + ops.cast(offset, "int32")
         if "int" not in dtype_of(positions):
             raise ValueError(f"`positions` must be integers, not {dtype_of(positions)}.")
         require_shape("positions", positions, (x.shape[0], None), "(batch, length)", broadcast=True)

@@ -4,9 +4,10 @@ import contextlib
 import contextvars
 from collections.abc import Callable, Iterator
 
+import keras
 from keras import ops
 
-from keras_attn.backend.kernels import take_rows
+from keras_attn.backend import kernels
 from keras_attn.checks import Tensor
 
 # The indices of the real rows, and for every row its place among them.
@@ -38,4 +39,9 @@ def apply(function: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
     """
     if (places := _PLACES.get()) is None:
         return function(rows)
-    return take_rows(function(take_rows(rows, places[0])), places[1])
+    return kernels.take_rows(function(kernels.take_rows(rows, places[0])), places[1])
+
+
+def project(layer: keras.Layer, rows: Tensor) -> Tensor:
+    """`apply` for a dense layer."""
+    return apply(lambda real: kernels.project(layer, real), rows)

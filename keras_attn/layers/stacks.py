@@ -163,6 +163,17 @@ class Decoder(Stack):
         """The context, ready for many steps; see `MultiHeadAttention.project_context`."""
         return [block.project_context(context, context_mask) for block in self.blocks]
 
+    def _with_one_mask(self, caches: list[Cache]) -> list[Cache]:
+        """For caches, or projected contexts, that all come from one call of this stack.
+
+        Their masks are equal. Given one tensor, a graph works out only once what follows from it.
+        """
+        parts = (part for block in self.blocks for part in (block.attention, block.cross_attention))
+        kinds = {type(self), *(type(part.sublayer) for part in parts if part is not None)}
+        if kinds != {Decoder, MultiHeadAttention} or not caches or "mask" not in caches[0]:
+            return caches
+        return [cache | {"mask": caches[0]["mask"]} for cache in caches]
+
     def call(
         self,
         x: Tensor,
