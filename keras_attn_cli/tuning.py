@@ -1,17 +1,12 @@
 """Settings of the whole process, which a command may change and a library may not."""
 
 import ctypes
-import os
 import platform
 
 _TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8  # From glibc's malloc.h.
 
 
 def tune_for_training() -> None:
-    """Call it before TensorFlow is imported."""
-    # oneDNN's products are faster for narrow layers and slower for wide ones, such as bert-base's.
-    if platform.machine() in ("x86_64", "AMD64"):
-        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     # Else each step returns its large tensors to the system, and faults them in anew.
     if platform.libc_ver()[0] == "glibc":
         for setting, value in ((_TRIM_THRESHOLD, 2**31 - 1), (_MMAP_MAX, 0), (_ARENA_MAX, 1)):

@@ -1,6 +1,6 @@
 """Whole models built from `keras_attn`, with their data, recipes and tasks."""
 
-import os
+from zoo import tuning  # noqa: F401 # isort: skip (it must come before TensorFlow)
 
 from zoo.bert.config import BertConfig
 from zoo.bert.model import Bert
@@ -22,10 +22,6 @@ from zoo.translator.model import Translator
 from zoo.translator.tasks import Translation
 from zoo.vit.config import ViTConfig
 from zoo.vit.model import ViT
-
-# Without its pooling allocator, TensorFlow on a CPU maps fresh pages for every large tensor, which
-# makes the product for the logits three times slower. It reads this before its first operation.
-os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
 
 __all__ = [
     "Bert",

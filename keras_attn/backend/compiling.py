@@ -49,7 +49,10 @@ def sizes_may_follow_values() -> bool:
 
 
 def compile_function(
-    function: Callable[..., Any], variables: Sequence[keras.Variable], example: Sequence[Any]
+    function: Callable[..., Any],
+    variables: Sequence[keras.Variable],
+    example: Sequence[Any],
+    without_onednn: bool,
 ) -> Callable[..., Any]:
     """Compiles a function of arrays like those in `example`, which only reads `variables`."""
     if NAME == "tensorflow":
@@ -58,7 +61,8 @@ def compile_function(
         if compiles_each_shape():
             return tf.function(lambda *x: function(*x), jit_compile=True, autograph=False)
         signature = [tf.TensorSpec([None] * array.ndim, array.dtype) for array in example]
-        graph = tf.function(lambda *x: function(*x), input_signature=signature, autograph=False)
+        body = _as_written(function) if without_onednn else function
+        graph = tf.function(lambda *x: body(*x), input_signature=signature, autograph=False)
         # One operation at a time, each on all cores: handing small ones to threads costs more.
         in_turn = tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR")
         token = FOR_ALL_SHAPES.set(True)
@@ -76,6 +80,31 @@ def compile_function(
     import torch
 
     return torch.no_grad()(lambda *arrays: function(*map(ops.convert_to_tensor, arrays)))
+
+
+def _as_written(function: Callable[..., Any]) -> Callable[..., Any]:
+    """In a loop of one turn. Run in turn, its body gets neither the graph optimiser nor oneDNN."""
+    import tensorflow as tf
+
+    def run(*inputs: Tensor) -> Any:
+        traced = []
+
+        def body(*_: Tensor) -> tuple[bool, Tensor]:
+            outputs = function(*inputs)
+            leaves = [x for x in tf.nest.flatten(outputs) if tf.is_symbolic_tensor(x)]
+            leaves.append(tf.constant(0))  # The box cannot be empty.
+            traced.append((outputs, [x.dtype for x in leaves], [x.shape for x in leaves]))
+            return False, tf.raw_ops.OptionalFromValue(components=leaves)
+
+        # A box, as a loop's variables must have their types before its body is traced.
+        _, box = tf.while_loop(lambda go, _: go, body, (True, tf.raw_ops.OptionalNone()))
+        outputs, types, shapes = traced[-1]
+        found = tf.raw_ops.OptionalGetValue(optional=box, output_types=types, output_shapes=shapes)
+        return tf.nest.map_structure(
+            lambda x: found.pop(0) if tf.is_symbolic_tensor(x) else x, outputs
+        )
+
+    return run
 
 
 def _waits_for_a_thread(graph: Any) -> bool:

@@ -67,4 +67,9 @@ class InferenceFunction:
                 raise ValueError(f"Layer '{layer.name}' has no weights yet. Call the model first.")
         variables = {id(v): v for layer in self._layers for v in layer.variables}
         function = functools.partial(self._function, **settings)
-        return compiling.compile_function(function, list(variables.values()), arrays)
+        # Ids come in many shapes, and oneDNN keeps code for each. Half precision needs its speed.
+        has_ids = any(array.dtype.kind in "iu" for array in arrays)
+        is_full = all(layer.dtype_policy.compute_dtype == "float32" for layer in self._layers)
+        return compiling.compile_function(
+            function, list(variables.values()), arrays, without_onednn=has_ids and is_full
+        )

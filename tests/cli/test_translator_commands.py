@@ -1,5 +1,4 @@
 import json
-import platform
 import signal
 import subprocess
 import sys
@@ -130,22 +129,3 @@ def test_ctrl_c_keeps_the_model_so_far(command, tmp_path):
             process.kill()
     assert process.returncode == 130
     assert int(zoo.load(tmp_path / "m.keras").optimizer.iterations) > 0
-
-
-@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="about x86 processors")
-def test_only_training_asks_for_onednn_and_the_users_choice_stands():
-    printed = run_python("""
-import os
-from typer.testing import CliRunner
-from keras_attn_cli.__main__ import app
-from keras_attn_cli.console import import_zoo
-name = "TF_ENABLE_ONEDNN_OPTS"
-os.environ.pop(name, None)
-import_zoo()
-print(os.environ.get(name))
-for _ in range(2):
-    CliRunner().invoke(app, ["train", "translator", "--help"])
-    print(os.environ[name])
-    os.environ[name] = "0"
-""")
-    assert printed.split() == ["None", "1", "0"]

@@ -6,7 +6,7 @@ import pytest
 from keras import ops
 
 import keras_attn as ka
-from keras_attn.backend import compiling, elementwise
+from keras_attn.backend import compiling, elementwise, kernels
 from keras_attn.functional.ranking import likeliest
 from tests import reference
 from tests.helpers import BACKEND, array, assert_close, lengths_mask, normal, randomize, run_python
@@ -186,3 +186,69 @@ def test_inference_needs_no_spare_thread():
         "[ka.Generator(embed, decoder, end_id=None, encoder=layers)"
         ".greedy_search([[1]], ids, max_length=2) for layers in ([embed], [embed, encoder])]"
     )
+
+
+@pytest.mark.parametrize("change", [None, "lora", "int8", "activation"])
+def test_a_wide_projection(change):
+    layer, x = keras.layers.Dense(1024, "relu" if change == "activation" else None), normal(3, 512)
+    layer.build(x.shape)
+    if change == "lora":
+        layer.enable_lora(2)
+    randomize(layer)
+    if change == "int8":
+        layer.quantize("int8")
+    assert_close(kernels.project(layer, ops.convert_to_tensor(x)), layer(x), 1e-4)
+
+
+@on_tensorflow
+def test_the_gradients_of_a_wide_projection():
+    import tensorflow as tf
+
+    layer, x = keras.layers.Dense(1024), tf.constant(normal(3, 512))
+    layer.build(x.shape)
+    with tf.GradientTape(persistent=True) as tape:
+        losses = [tf.sin(y) for y in (kernels.project(layer, x), layer(x))]
+    for pair in zip(*(tape.gradient(loss, layer.weights) for loss in losses), strict=True):
+        assert_close(*pair)
+
+
+def test_contexts_that_were_projected_apart_keep_their_own_masks():
+    decoder, x, context = ka.Decoder(2, 2, 6, norm_first=False), normal(2, 3, 8), normal(2, 5, 8)
+    decoder(x, context)
+    masks, expected = [lengths_mask(lengths, 5) for lengths in ([5, 2], [1, 4])], x
+    pairs = list(zip(decoder.blocks, masks, strict=True))
+    for block, mask in pairs:
+        expected = block(expected, context, context_mask=mask)
+    apart = [block.project_context(context, mask) for block, mask in pairs]
+    assert_close(decoder(x, apart), expected)
+    picked = [decoder.project_context(context, mask)[place] for place, mask in enumerate(masks)]
+    assert_close(decoder(x, picked), expected)
+
+
+def test_inference_on_ids_returns_any_nest():
+    embed, ids = ka.TokenEmbedding(9, 4), np.array([[1, 2, 3]])
+    embed.build()
+
+    def function(ids):
+        return {"z": embed(ids), "a": (ids + 1, ops.ones(2)), "table": ops.copy(embed.table)}
+
+    found = ka.InferenceFunction(function, [embed])(ids)
+    keras.tree.map_structure(assert_close, found, function(ops.convert_to_tensor(ids)))
+
+
+@on_tensorflow
+@pytest.mark.one_backend
+def test_inference_on_ids_leaves_onednn_out():
+    """It would keep code for each shape. Floats, which do reach it, show that it is on."""
+    printed = run_python("""
+import os
+os.environ.update(TF_ENABLE_ONEDNN_OPTS="1", ONEDNN_VERBOSE="1")
+import keras, keras_attn as ka, numpy as np
+dense = keras.layers.Dense(256)
+dense.build((None, 256))
+run = ka.InferenceFunction(lambda x: dense(keras.ops.reshape(x, (-1, 256)) / 2), [dense])
+run(np.ones((301, 256), "int32")), run(np.ones((302, 256), "float32"))
+""")
+    if "302x256" not in printed and "mb302" not in printed:
+        pytest.skip("this TensorFlow has no oneDNN")
+    assert not [size for size in ("301x256", "mb301") if size in printed]
