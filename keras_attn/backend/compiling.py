@@ -87,22 +87,25 @@ def _as_written(function: Callable[..., Any]) -> Callable[..., Any]:
     import tensorflow as tf
 
     def run(*inputs: Tensor) -> Any:
-        traced = []
+        outputs: Any = None
+        tensors: list[Tensor] = []
 
         def body(*_: Tensor) -> tuple[bool, Tensor]:
+            nonlocal outputs, tensors
             outputs = function(*inputs)
-            leaves = [x for x in tf.nest.flatten(outputs) if tf.is_symbolic_tensor(x)]
-            leaves.append(tf.constant(0))  # The box cannot be empty.
-            traced.append((outputs, [x.dtype for x in leaves], [x.shape for x in leaves]))
-            return False, tf.raw_ops.OptionalFromValue(components=leaves)
+            leaves = tf.nest.flatten(outputs, expand_composites=True)
+            tensors = [*filter(tf.is_symbolic_tensor, leaves), tf.constant(0)]  # Never empty.
+            return False, tf.raw_ops.OptionalFromValue(components=tensors)
 
         # A box, as a loop's variables must have their types before its body is traced.
         _, box = tf.while_loop(lambda go, _: go, body, (True, tf.raw_ops.OptionalNone()))
-        outputs, types, shapes = traced[-1]
+        types, shapes = [x.dtype for x in tensors], [x.shape for x in tensors]
         found = tf.raw_ops.OptionalGetValue(optional=box, output_types=types, output_shapes=shapes)
-        return tf.nest.map_structure(
-            lambda x: found.pop(0) if tf.is_symbolic_tensor(x) else x, outputs
-        )
+
+        def unboxed(leaf: Any) -> Any:
+            return found.pop(0) if tf.is_symbolic_tensor(leaf) else leaf
+
+        return tf.nest.map_structure(unboxed, outputs, expand_composites=True)
 
     return run
 

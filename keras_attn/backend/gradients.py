@@ -111,16 +111,6 @@ def as_function_of(
     return run
 
 
-def reading_once(
-    variables: Sequence[keras.Variable], function: Callable[..., Any]
-) -> Callable[..., Any]:
-    """For the body of a loop, in which TensorFlow would read each variable anew at each use."""
-    if NAME != "tensorflow":
-        return function
-    values = [value_of(variable) for variable in variables]
-    return functools.partial(as_function_of(variables, function), values)
-
-
 def all_finished(nest: Any) -> Any:
     """The same tensors, none of which is used before all have been computed."""
     if NAME == "jax":

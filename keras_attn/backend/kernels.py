@@ -5,6 +5,7 @@ from keras import ops
 
 from keras_attn.backend import NAME
 from keras_attn.backend.compiling import FOR_ALL_SHAPES
+from keras_attn.backend.guards import is_traced
 from keras_attn.backend.shapes import unflatten
 from keras_attn.checks import Tensor, dtype_of
 
@@ -56,16 +57,18 @@ def dropout(x: Tensor, rate: float, seed: Tensor) -> Tensor:
 
 
 def project(layer: keras.Layer, rows: Tensor) -> Tensor:
-    """As `layer(rows)`, for (rows, dim)."""
+    """As `layer(rows)`, for (rows, dim). Eager calls reach the layer, which calibration needs."""
     is_usual = (
         type(layer) is keras.layers.Dense
+        and "call" not in vars(layer)
         and len(layer.weights) == 2
         and layer.use_bias
         and layer.activation is keras.activations.linear
         and layer.activity_regularizer is None
-        and {dtype_of(rows), layer.compute_dtype, layer.kernel.dtype} == {"float32"}
+        and {dtype_of(rows), layer.compute_dtype, layer.variable_dtype} == {"float32"}
+        and rows.shape[1] * layer.units >= _WIDE_KERNEL
     )
-    if NAME != "tensorflow" or not is_usual or rows.shape[1] * layer.units < _WIDE_KERNEL:
+    if NAME != "tensorflow" or not is_usual or not is_traced(rows):
         return layer(rows)
     import tensorflow as tf
 

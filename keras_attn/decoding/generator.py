@@ -9,7 +9,6 @@ import numpy as np
 from keras import ops
 
 from keras_attn.backend import compiling
-from keras_attn.backend.gradients import reading_once
 from keras_attn.checks import Tensor, positive_int
 from keras_attn.decoding import beam, search
 from keras_attn.decoding.inference import InferenceFunction
@@ -252,7 +251,7 @@ class Generator:
                 logits = ops.add(logits, banned)
             return logits, (cache, first)
 
-        return reading_once(self._decoder.weights, step), (cache, positions[:, -1:]), context
+        return step, (cache, positions[:, -1:]), context
 
     def _limits(self, prompts: list[list[int]], max_length: int | Sequence[int]) -> list[int]:
         each = [max_length] * len(prompts) if np.ndim(max_length) == 0 else max_length

@@ -68,7 +68,7 @@ class InferenceFunction:
         variables = {id(v): v for layer in self._layers for v in layer.variables}
         function = functools.partial(self._function, **settings)
         # Ids come in many shapes, and oneDNN keeps code for each. Half precision needs its speed.
-        has_ids = any(array.dtype.kind in "iu" for array in arrays)
+        has_ids = any(array.dtype in ("int32", "int64") and array.ndim < 4 for array in arrays)
         is_full = all(layer.dtype_policy.compute_dtype == "float32" for layer in self._layers)
         return compiling.compile_function(
             function, list(variables.values()), arrays, without_onednn=has_ids and is_full

@@ -63,6 +63,7 @@ class Sight(NamedTuple):
     key_segments: Tensor | None = None  # (batch, keys)
     dense: Tensor | None = None  # (batch, heads, queries, keys), of which any may be 1
     from_zero: bool = False  # The queries are known to be at 0, 1, 2, ...
+    keys: Tensor | None = None  # (keys,) their positions 0, 1, 2, ..., if those are at hand
 
     def mask(self, keys: Tensor) -> Tensor | None:
         """All of it as one 4-D mask, for keys at these positions; None if nothing is hidden."""

@@ -50,9 +50,7 @@ def attend_at_once(
     q: Tensor, k: Tensor, v: Tensor, sight: Sight, scoring: Scoring
 ) -> tuple[Tensor, Tensor]:
     """Also returns the (batch, heads, queries, keys) weights, before dropout."""
-    # Layers that share a mask then share all that follows from the number of keys.
-    count = size_of(k, 2) if sight.real_keys is None else size_of(sight.real_keys, 1)
-    keys, bias = ops.arange(count), scoring.bias
+    keys, bias = ops.arange(size_of(k, 2)) if sight.keys is None else sight.keys, scoring.bias
     if scoring.by_position is not None:
         by_position = scoring.by_position(sight.queries, keys)
         bias = by_position if bias is None else by_position + ops.cast(bias, "float32")

@@ -12,7 +12,6 @@ from keras_attn.checks import (
     Shape,
     Tensor,
     dtype_of,
-    known,
     optional_positive_int,
     positive_int,
     require_shape,
@@ -204,6 +203,8 @@ class MultiHeadAttention(Composite):
         dense_mask = scores_mask("attention_mask", attention_mask, shape, hint)
         masks = source.get("mask"), segment_ids, segment_ids, dense_mask
         sight = Sight(queries, self.causal, self.window, *masks, from_zero=is_plain)
+        if cache is not None and x.shape[1] == 1:  # Blocks that share a mask then share its uses.
+            sight = sight._replace(keys=ops.arange(size_of(cache["mask"], 1)))
         scoring = Scoring(
             self._head_size**-0.5 if self.scale is None else self.scale,
             scores_bias(bias, shape),
@@ -259,10 +260,9 @@ class MultiHeadAttention(Composite):
         self, projected: Tensor, positions: Tensor, x: Tensor, context: Cache
     ) -> tuple[Tensor, Tensor]:
         """The rows that share a context become one, so that the context is not repeated."""
-        batch = size_of(context.get("mask", context["keys"]), 0)
+        batch = size_of(context["keys"], 0)
         beams = size_of(x, 0) // batch
-        count = known(beams * size_of(x, 1)) or -1
-        q = ops.reshape(projected, (batch, count, self.num_heads, self._head_size))
+        q = ops.reshape(projected, (batch, beams * size_of(x, 1), self.num_heads, self._head_size))
         return ops.swapaxes(q, 1, 2), ops.tile(positions, [beams])
 
     def _require_built(self, method: str) -> None:

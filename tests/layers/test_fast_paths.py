@@ -188,7 +188,7 @@ def test_inference_needs_no_spare_thread():
     )
 
 
-@pytest.mark.parametrize("change", [None, "lora", "int8", "activation"])
+@pytest.mark.parametrize("change", [None, "lora", "int8", "activation", "hook"])
 def test_a_wide_projection(change):
     layer, x = keras.layers.Dense(1024, "relu" if change == "activation" else None), normal(3, 512)
     layer.build(x.shape)
@@ -197,7 +197,12 @@ def test_a_wide_projection(change):
     randomize(layer)
     if change == "int8":
         layer.quantize("int8")
-    assert_close(kernels.project(layer, ops.convert_to_tensor(x)), layer(x), 1e-4)
+    if change == "hook":
+        layer.call = lambda rows, training=None: 2 * rows
+    project = ka.InferenceFunction(
+        lambda x: kernels.project(layer, ops.reshape(x, (-1, 512))), [layer]
+    )
+    assert_close(project(x), layer(x), 1e-4)
 
 
 @on_tensorflow
@@ -207,7 +212,9 @@ def test_the_gradients_of_a_wide_projection():
     layer, x = keras.layers.Dense(1024), tf.constant(normal(3, 512))
     layer.build(x.shape)
     with tf.GradientTape(persistent=True) as tape:
-        losses = [tf.sin(y) for y in (kernels.project(layer, x), layer(x))]
+        losses = [
+            tf.sin(y) for y in (tf.function(lambda x: kernels.project(layer, x))(x), layer(x))
+        ]
     for pair in zip(*(tape.gradient(loss, layer.weights) for loss in losses), strict=True):
         assert_close(*pair)
 
@@ -252,3 +259,55 @@ run(np.ones((301, 256), "int32")), run(np.ones((302, 256), "float32"))
     if "302x256" not in printed and "mb302" not in printed:
         pytest.skip("this TensorFlow has no oneDNN")
     assert not [size for size in ("301x256", "mb301") if size in printed]
+
+
+def test_an_eager_wide_projection_calls_its_layer(monkeypatch):
+    """Keras calibrates quantisation by watching those calls."""
+    layer = keras.layers.Dense(1024)
+    layer.build((None, 512))
+    monkeypatch.setattr(keras.layers.Dense, "__call__", lambda *_: "called")
+    assert kernels.project(layer, ops.ones((3, 512))) == "called"
+
+
+@on_tensorflow
+def test_inference_on_ids_returns_ragged_tensors_and_variables():
+    import tensorflow as tf
+
+    number = tf.Variable(2.0)
+    run = ka.InferenceFunction(lambda x: (tf.RaggedTensor.from_tensor(x, padding=0), number), [])
+    ragged, found = run(np.array([[1, 2, 0], [3, 0, 0]]))
+    assert (ragged.tolist(), found) == ([[1, 2], [3, 0]], 2)
+
+
+@on_tensorflow
+def test_a_search_keeps_what_its_steps_change():
+    class Counting(keras.layers.Dense):
+        def build(self, shape):
+            super().build(shape)
+            self.calls = self.add_weight((), "zeros", trainable=False)
+
+        def call(self, x):
+            self.calls.assign_add(1.0)
+            return super().call(x)
+
+    embed, decoder, head = ka.TokenEmbedding(9, 8), ka.Decoder(1, 2, 8), Counting(9)
+    head.build(decoder(embed(np.ones((1, 1), "int32"))).shape)
+    ka.Generator(embed, decoder, head=head, end_id=None).greedy_search([[1]], max_length=4)
+    assert array(head.calls) == 4
+
+
+@on_tensorflow
+def test_a_mask_that_broadcasts_in_a_graph_leaves_attention_causal():
+    layer, x = ka.MultiHeadAttention(2, causal=True), normal(2, 3, 8)
+    expected = layer(x)
+    run = ka.InferenceFunction(
+        lambda x, mask: layer(ops.reshape(x, (2, -1, 8)), padding_mask=mask), [layer]
+    )
+    assert_close(run(x, np.ones((2, 1), bool)), expected)
+
+
+def test_rows_that_do_not_divide_among_projected_contexts():
+    layer, context = ka.MultiHeadAttention(2), normal(2, 5, 8)
+    layer(context)
+    with pytest.raises(Exception, match="shape"):
+        layer(normal(3, 2, 8), layer.project_context(context))
