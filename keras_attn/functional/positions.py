@@ -29,9 +29,12 @@ def rotate(x: Tensor, positions: Tensor, interleaved: bool, base: float) -> Tens
     """Turns pairs of features of (..., dim) by `positions`, which broadcasts against (...)."""
     angles = _angles(positions, x.shape[-1], base)
     sin, cos = ops.sin(angles), ops.cos(angles)
-    wide = ops.cast(x, "float32")
-    first, second = (wide[..., 0::2], wide[..., 1::2]) if interleaved else ops.split(wide, 2, -1)
-    turned = _join_pairs(first * cos - second * sin, first * sin + second * cos, interleaved)
+    wide, half = ops.cast(x, "float32"), x.shape[-1] // 2
+    # Each feature meets its partner in place, which is faster than taking the pairs apart.
+    pairs = ops.reshape(wide, (-1, 2, 1) if interleaved else (-1, 2, half))
+    partners = ops.reshape(ops.flip(pairs, 1), ops.shape(wide))
+    turned = wide * _join_pairs(cos, cos, interleaved)
+    turned = turned + partners * _join_pairs(-sin, sin, interleaved)
     return ops.cast(turned, x.dtype)
 
 

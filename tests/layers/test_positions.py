@@ -1,6 +1,7 @@
 import keras
 import numpy as np
 import pytest
+from keras import ops
 
 import keras_attn as ka
 from tests import reference
@@ -23,6 +24,8 @@ def test_rotary_is_a_complex_rotation(interleaved):
     expected = reference.rotary(x, interleaved, base=100)
     assert_close(layer(x), expected)
     assert_close(layer(x[:, 2:], offset=2), expected[:, 2:])
+    # A rotation keeps lengths, so half the squared length has the input as its gradient.
+    assert_close(ops.grad(lambda x: ops.sum(layer(x) ** 2) / 2)(ops.convert_to_tensor(x)), x)
 
 
 @pytest.mark.parametrize(
