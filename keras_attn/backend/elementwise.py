@@ -22,8 +22,10 @@ def normalize(layer: keras.Layer, x: Tensor) -> Tensor:
         and list(layer.axis) == [len(x.shape) - 1]
         and len(layer.weights) == 2
         and layer.activity_regularizer is None
+        and layer.variable_dtype == "float32"
+        and dtype_of(x) in ("float32", layer.compute_dtype)
     )
-    if NAME != "tensorflow" or not is_usual or {dtype_of(x), layer.compute_dtype} != {"float32"}:
+    if NAME != "tensorflow" or not is_usual:
         return layer(x)
     import tensorflow as tf
 
@@ -40,8 +42,8 @@ def normalize(layer: keras.Layer, x: Tensor) -> Tensor:
         return tf.nn.bias_add(standard * gain, shift), gradient
 
     weights = map(value_of, (layer.gamma, layer.beta))
-    rows = with_gradient(layer_norm, tf.reshape(x, (-1, x.shape[-1])), *weights)
-    return unflatten(rows, x, x.shape[-1])
+    rows = with_gradient(layer_norm, tf.cast(tf.reshape(x, (-1, x.shape[-1])), "float32"), *weights)
+    return unflatten(tf.cast(rows, layer.compute_dtype), x, x.shape[-1])
 
 
 def activate(activation: Callable[[Tensor], Any], x: Tensor) -> Tensor:

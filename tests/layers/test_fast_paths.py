@@ -63,6 +63,29 @@ def test_the_gradients_of_a_norms_weights():
 
 
 @on_tensorflow
+@pytest.mark.parametrize("half", ["bfloat16", "float16"])
+def test_a_norm_in_mixed_precision_adds_up_in_float32(half):
+    import tensorflow as tf
+
+    norm = keras.layers.LayerNormalization(dtype=f"mixed_{half}")
+    x = tf.cast(normal(2, 3, 8) * 400, half)  # Its squares overflow float16.
+    norm.build(x.shape)
+    randomize(norm)
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(x)
+        found, expected = elementwise.normalize(norm, x), norm(x)
+        losses = [tf.cast(y, "float32") * tf.range(8.0) for y in (found, expected)]
+    assert found.dtype == half
+    results = [
+        [y, *tape.gradient(loss, [x, *norm.weights])]
+        for y, loss in zip((found, expected), losses, strict=True)
+    ]
+    for pair in zip(*results, strict=True):
+        ours, theirs = (array(tf.cast(each, "float32")) for each in pair)
+        assert_close(ours / abs(theirs).max(), theirs / abs(theirs).max(), 0.01)
+
+
+@on_tensorflow
 def test_a_saved_model_of_unknown_length(tmp_path):
     import tensorflow as tf
 
