@@ -1,4 +1,4 @@
-"""Settings of the whole process, which a command may change and a library may not."""
+"""Settings of the C allocator. They cannot be undone, so only the command changes them."""
 
 import ctypes
 import platform

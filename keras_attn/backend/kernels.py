@@ -58,8 +58,10 @@ def dropout(x: Tensor, rate: float, seed: Tensor) -> Tensor:
 
 def project(layer: keras.Layer, rows: Tensor) -> Tensor:
     """As `layer(rows)`, for (rows, dim). Eager calls reach the layer, which calibration needs."""
-    is_usual = (
-        type(layer) is keras.layers.Dense
+    is_wide_and_plain = (
+        NAME == "tensorflow"
+        and is_traced(rows)
+        and type(layer) is keras.layers.Dense
         and "call" not in vars(layer)
         and len(layer.weights) == 2
         and layer.use_bias
@@ -68,7 +70,7 @@ def project(layer: keras.Layer, rows: Tensor) -> Tensor:
         and {dtype_of(rows), layer.compute_dtype, layer.variable_dtype} == {"float32"}
         and rows.shape[1] * layer.units >= _WIDE_KERNEL
     )
-    if NAME != "tensorflow" or not is_usual or not is_traced(rows):
+    if not is_wide_and_plain:
         return layer(rows)
     import tensorflow as tf
 

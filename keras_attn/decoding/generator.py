@@ -9,6 +9,7 @@ import numpy as np
 from keras import ops
 
 from keras_attn.backend import compiling
+from keras_attn.backend.guards import is_traced
 from keras_attn.checks import Tensor, positive_int
 from keras_attn.decoding import beam, search
 from keras_attn.decoding.inference import InferenceFunction
@@ -237,8 +238,8 @@ class Generator:
         def step(tokens: Tensor, index: Tensor, state: Any, context: Any) -> tuple[Tensor, Any]:
             (cache, first), ids = state, tokens[:, None]
             real, offset = ops.not_equal(ids, self._hidden_id), width - 1 + index
-            if with_one_mask := getattr(self._decoder, "_with_one_mask", None):
-                cache, context = with_one_mask(cache), with_one_mask(context)
+            if is_traced(tokens) and (share := getattr(self._decoder, "_with_one_mask", None)):
+                cache, context = share(cache), share(context)
             hidden, cache = decode(
                 ids, first + index, context, padding_mask=real, cache=cache, offset=offset
             )
