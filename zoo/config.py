@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import numbers
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args, get_origin
 
@@ -38,6 +39,16 @@ class Config:
             object.__setattr__(self, field.name, value)
         if self.decay_tables and not self.weight_decay:
             raise InputError("`decay_tables` needs a `weight_decay` above 0. Give one, or drop it.")
+
+    def _warn_unless(self, setting: str, needed: str, *dependents: str) -> None:
+        """For settings that need another. No error, as saved models may hold such a mix."""
+        if getattr(self, setting) == needed:
+            return
+        for name in dependents:
+            if getattr(self, name) != getattr(type(self), name):
+                fix = f"Set `{setting}` to {needed!r}, or leave `{name}` out."
+                cause = f"`{name}` has no effect when `{setting}` is {getattr(self, setting)!r}."
+                warnings.warn(f"{cause} {fix}", stacklevel=4)
 
     @classmethod
     def of_size(cls, size: str, **changes: Any) -> Self:

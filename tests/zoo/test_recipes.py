@@ -40,6 +40,23 @@ def test_what_weight_decay_reaches_also_after_loading(optimizer, decayed, tmp_pa
         assert_close(array(weight), old * (0.95 if weight.name in decayed else 1))
 
 
+@pytest.mark.parametrize(
+    ("config", "name", "value", "needs"),
+    [
+        (zoo.TranslatorConfig, "relative_buckets", 8, {"positions": "relative"}),
+        (zoo.TranslatorConfig, "relative_max_distance", 64, {"positions": "relative"}),
+        (zoo.BertConfig, "multi_label", True, {"task": "classify", "labels": ["a", "b"]}),
+        (zoo.ViTConfig, "multi_label", True, {"labels": ["a", "b"]}),
+    ],
+)
+def test_a_setting_without_the_one_that_it_needs_is_reported(config, name, value, needs, recwarn):
+    config(**{name: value}, **needs)
+    assert not recwarn
+    with pytest.warns(UserWarning, match=f"`{name}` has no effect.*leave `{name}` out") as caught:
+        assert getattr(config(**{name: value}), name) == value
+    assert caught[0].filename == __file__
+
+
 def test_images_are_shifted_by_whole_pixels_and_mirrored():
     pixels = np.zeros((400, 16, 16, 1), "float32")
     pixels[:, 8, 4] = 1

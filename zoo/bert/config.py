@@ -79,6 +79,7 @@ class BertConfig(Config):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self._warn_unless("task", "classify", "multi_label")
         if self.task in ("classify", "tag") and not self.labels:
             raise InputError(f"A {self.task} head needs the names of its `labels`.")
         if self.task not in ("classify", "tag") and self.labels:

@@ -88,3 +88,7 @@ class TranslatorConfig(Config):
     batch_tokens: int = 1600
     label_smoothing: Rate = 0.1
     word_dropout: Rate = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._warn_unless("positions", "relative", "relative_buckets", "relative_max_distance")

@@ -91,6 +91,7 @@ class ViTConfig(Config):
         if self.labels:  # Labels are all that a classifier needs to be asked for.
             object.__setattr__(self, "task", "classify")
         super().__post_init__()
+        self._warn_unless("task", "classify", "multi_label")
         if self.task == "classify" and len(set(self.labels)) != max(1, len(self.labels)):
             raise InputError("A classify head needs `labels`, which must all differ.")
         if {len(self.mean), len(self.std)} - {1, self.channels} or min(self.std) <= 0:
