@@ -11,6 +11,7 @@ import keras
 
 from zoo.activations import activation
 from zoo.errors import InputError, positive_int
+from zoo.muon import Muon
 
 # `fit` schedules the rate of the optimizer that has this name, and leaves a user's own alone.
 RECIPE = "recipe"
@@ -65,12 +66,13 @@ class Config:
         return dataclasses.replace(self, **changes)
 
 
-def recipe_optimizer(config: Config, **adam_settings: Any) -> keras.Optimizer:
+def recipe_optimizer(config: Config, compute_dtype: str, **adam_settings: Any) -> keras.Optimizer:
     decay = config.weight_decay or None
     if config.optimizer == "adam":
         rate = config.learning_rate
         return keras.optimizers.Adam(rate, weight_decay=decay, name=RECIPE, **adam_settings)
-    return keras.optimizers.Muon(
+    muon = Muon if compute_dtype == "bfloat16" else keras.optimizers.Muon
+    return muon(
         config.learning_rate,
         adam_beta_2=0.98,
         epsilon=1e-9,

@@ -280,7 +280,7 @@ class Bert(ZooModel):
             report(f"The {task} head is new and has not been trained, so its results are random.")
 
     def _recipe(self) -> dict[str, Any]:
-        return recipe.compile_arguments(self.config)
+        return recipe.compile_arguments(self.config, self.compute_dtype)
 
     def _read_tokenizer(self, files: Mapping[str, bytes]) -> Any:
         return Subwords.from_files(files)

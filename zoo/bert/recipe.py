@@ -35,8 +35,8 @@ TRAINING = {
 }
 
 
-def compile_arguments(config: BertConfig) -> dict[str, Any]:
-    optimizer = recipe_optimizer(config, epsilon=1e-6, global_clipnorm=1.0)
+def compile_arguments(config: BertConfig, compute_dtype: str) -> dict[str, Any]:
+    optimizer = recipe_optimizer(config, compute_dtype, epsilon=1e-6, global_clipnorm=1.0)
     loss: Any = ka.TokenCrossentropy(pad_id=EMPTY)
     metrics: Any = [ka.TokenAccuracy(EMPTY)]
     if config.task == "embed":

@@ -198,7 +198,7 @@ class Translator(ZooModel):
         return recipe.batches(corpus, self.tokenizer, self.config, hidden, **layout)
 
     def _recipe(self) -> dict[str, Any]:
-        return recipe.compile_arguments(self.config)
+        return recipe.compile_arguments(self.config, self.compute_dtype)
 
     def _read_tokenizer(self, files: Mapping[str, bytes]) -> Any:
         if SentencePieces.FILE in files:

@@ -17,9 +17,9 @@ from zoo.errors import InputError, report
 from zoo.translator.config import TranslatorConfig
 
 
-def compile_arguments(config: TranslatorConfig) -> dict[str, Any]:
+def compile_arguments(config: TranslatorConfig, compute_dtype: str) -> dict[str, Any]:
     return {
-        "optimizer": recipe_optimizer(config, beta_2=0.98, epsilon=1e-9),
+        "optimizer": recipe_optimizer(config, compute_dtype, beta_2=0.98, epsilon=1e-9),
         "loss": ka.TokenCrossentropy(config.label_smoothing, config.pad_id),
         "metrics": [ka.TokenAccuracy(config.pad_id), ka.Perplexity(config.pad_id)],
     }

@@ -230,7 +230,7 @@ class ViT(ZooModel):
         return recipe.ImageBatches(self.config, corpus, training, None, **layout)
 
     def _recipe(self) -> dict[str, Any]:
-        return recipe.compile_arguments(self.config)
+        return recipe.compile_arguments(self.config, self.compute_dtype)
 
 
 _WITH_VALUES = ("EagerTensor", "ArrayImpl")  # TensorFlow's and JAX's.

@@ -29,9 +29,9 @@ def from_nothing(data: LabelledImages, size: str, settings: dict[str, Any]) -> V
     return ViTConfig.of_size(size, **{**chosen, **settings})
 
 
-def compile_arguments(config: ViTConfig) -> dict[str, Any]:
+def compile_arguments(config: ViTConfig, compute_dtype: str) -> dict[str, Any]:
     return {
-        "optimizer": recipe_optimizer(config, global_clipnorm=1.0),
+        "optimizer": recipe_optimizer(config, compute_dtype, global_clipnorm=1.0),
         "loss": ka.TokenCrossentropy(config.label_smoothing, EMPTY) if config.labels else None,
         "metrics": [ka.TokenAccuracy(EMPTY)] if config.labels else None,
     }
