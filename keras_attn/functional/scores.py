@@ -2,7 +2,7 @@
 
 from keras import ops
 
-from keras_attn.backend.kernels import product_with_transpose
+from keras_attn.backend.products import product_with_transpose
 from keras_attn.checks import Tensor, dtype_of
 
 # Both are finite, so that a row with nothing to see has no NaN; a hidden key loses to any bias.

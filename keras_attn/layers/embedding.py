@@ -6,7 +6,7 @@ import keras
 from keras import ops
 
 from keras_attn.backend.guards import guard
-from keras_attn.backend.kernels import product_with_table
+from keras_attn.backend.products import product_with_table
 from keras_attn.checks import Shape, Tensor, dtype_of, positive_int
 from keras_attn.layers.dropout import Dropout
 from keras_attn.layers.padding import with_mask

@@ -6,7 +6,7 @@ from typing import Any
 
 import keras
 
-from keras_attn.backend import gradients, kernels
+from keras_attn.backend import gradients, kernels, products
 from keras_attn.backend.elementwise import activate
 from keras_attn.backend.shapes import unflatten
 from keras_attn.checks import (
@@ -86,14 +86,16 @@ class FeedForward(Composite):
         return map_chunks(function, values, rows, self.chunk_size)
 
     def _apply(self, rows: Tensor, seed: Tensor | None) -> Tensor:
-        hidden = kernels.project(self.up, rows)
+        hidden = products.project(self.up, rows)
         if self.gate is None:
             hidden = activate(self.activation, hidden)
         else:
-            hidden = activate(self.activation, kernels.project(self.gate, rows)) * hidden
+            hidden = activate(self.activation, products.project(self.gate, rows)) * hidden
         if seed is not None:
             hidden = kernels.dropout(hidden, self.dropout.rate, seed)
-        return kernels.project(self.down, hidden)
+        if self.gate is None and self.activation is keras.activations.relu:
+            return products.project_rectified(self.down, hidden)
+        return products.project(self.down, hidden)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape

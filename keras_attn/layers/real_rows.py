@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 import keras
 from keras import ops
 
-from keras_attn.backend import kernels
+from keras_attn.backend import kernels, products
 from keras_attn.checks import Tensor
 
 # The indices of the real rows, and for every row its place among them.
@@ -44,4 +44,4 @@ def apply(function: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
 
 def project(layer: keras.Layer, rows: Tensor) -> Tensor:
     """`apply` for a dense layer."""
-    return apply(lambda real: kernels.project(layer, real), rows)
+    return apply(lambda real: products.project(layer, real), rows)

@@ -6,7 +6,7 @@ import pytest
 from keras import ops
 
 import keras_attn as ka
-from keras_attn.backend import compiling, elementwise, kernels
+from keras_attn.backend import compiling, elementwise, products
 from keras_attn.functional.ranking import likeliest
 from tests import reference
 from tests.helpers import BACKEND, array, assert_close, lengths_mask, normal, randomize, run_python
@@ -223,7 +223,7 @@ def test_a_wide_projection(change):
     if change == "hook":
         layer.call = lambda rows, training=None: 2 * rows
     project = ka.InferenceFunction(
-        lambda x: kernels.project(layer, ops.reshape(x, (-1, 512))), [layer]
+        lambda x: products.project(layer, ops.reshape(x, (-1, 512))), [layer]
     )
     assert_close(project(x), layer(x), 1e-4)
 
@@ -236,7 +236,7 @@ def test_the_gradients_of_a_wide_projection():
     layer.build(x.shape)
     with tf.GradientTape(persistent=True) as tape:
         losses = [
-            tf.sin(y) for y in (tf.function(lambda x: kernels.project(layer, x))(x), layer(x))
+            tf.sin(y) for y in (tf.function(lambda x: products.project(layer, x))(x), layer(x))
         ]
     for pair in zip(*(tape.gradient(loss, layer.weights) for loss in losses), strict=True):
         assert_close(*pair)
@@ -289,7 +289,7 @@ def test_an_eager_wide_projection_calls_its_layer(monkeypatch):
     layer = keras.layers.Dense(1024)
     layer.build((None, 512))
     monkeypatch.setattr(keras.layers.Dense, "__call__", lambda *_: "called")
-    assert kernels.project(layer, ops.ones((3, 512))) == "called"
+    assert products.project(layer, ops.ones((3, 512))) == "called"
 
 
 @on_tensorflow
