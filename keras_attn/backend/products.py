@@ -131,6 +131,5 @@ def _is_wide_and_plain(layer: keras.Layer, rows: Tensor) -> bool:
         and layer.activation is keras.activations.linear
         and layer.activity_regularizer is None
         and {dtype_of(rows), layer.compute_dtype, layer.variable_dtype} == {"float32"}
-        and layer.quantization_mode is None
         and rows.shape[1] * layer.units >= _WIDE_KERNEL
     )
