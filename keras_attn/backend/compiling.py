@@ -62,15 +62,20 @@ def compile_function(
             return tf.function(lambda *x: function(*x), jit_compile=True, autograph=False)
         signature = [tf.TensorSpec([None] * array.ndim, array.dtype) for array in example]
         body = _as_written(function) if without_onednn else function
-        graph = tf.function(lambda *x: body(*x), input_signature=signature, autograph=False)
+
+        def trace() -> Any:
+            graph = tf.function(lambda *x: body(*x), input_signature=signature, autograph=False)
+            return graph.get_concrete_function()
+
         # One operation at a time, each on all cores: handing small ones to threads costs more.
         in_turn = tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR")
         token = FOR_ALL_SHAPES.set(True)
         try:
-            traced = in_turn(graph.get_concrete_function)()
+            traced = in_turn(trace)()
+            # Anew, as the calls inside a graph keep the executor under which they were traced.
+            return trace() if _waits_for_a_thread(traced.graph) else in_turn(traced)
         finally:
             FOR_ALL_SHAPES.reset(token)
-        return traced if _waits_for_a_thread(traced.graph) else in_turn(traced)
     if NAME == "jax":
         import jax
 

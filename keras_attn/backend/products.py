@@ -1,6 +1,9 @@
 """Matrix products, in the form that TensorFlow computes fastest on a CPU."""
 
-from collections.abc import Callable
+import contextlib
+import contextvars
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import keras
 from keras import ops
@@ -16,6 +19,7 @@ _FEW_ROWS, _LARGE_TABLE = 8, 2**20
 _WIDE_KERNEL = 2**19
 # The first rows stand for all. Above this share of non-zeros, the plain product is as fast.
 _SAMPLED_ROWS, _SPARSE_SHARE = 32, 0.1
+_SPARSE_GRAPH: contextvars.ContextVar[Any] = contextvars.ContextVar("sparse_graph", default=None)
 
 
 def project(layer: keras.Layer, rows: Tensor) -> Tensor:
@@ -29,9 +33,24 @@ def project(layer: keras.Layer, rows: Tensor) -> Tensor:
     return tf.reshape(tf.nn.bias_add(product, layer.bias), (-1, layer.units))
 
 
+@contextlib.contextmanager
+def skipping_zeros() -> Iterator[None]:
+    """Lets `project_rectified` use sparse operations, in a graph that is only ever run as it is."""
+    graph = None
+    if FOR_ALL_SHAPES.get():
+        import tensorflow as tf
+
+        graph = tf.compat.v1.get_default_graph()
+    token = _SPARSE_GRAPH.set(graph)
+    try:
+        yield
+    finally:
+        _SPARSE_GRAPH.reset(token)
+
+
 def project_rectified(layer: keras.Layer, rows: Tensor) -> Tensor:
     """As `project`, for a ReLU's output. In a trained model, nearly all of that may be zero."""
-    if not (FOR_ALL_SHAPES.get() and _is_wide_and_plain(layer, rows)):
+    if not (_is_wide_and_plain(layer, rows) and _may_be_sparse(rows)):
         return project(layer, rows)
     import tensorflow as tf
 
@@ -118,6 +137,14 @@ def _either(
         [found],
         [shape],
     )[0]
+
+
+def _may_be_sparse(rows: Tensor) -> bool:
+    """Not in a layer's own `tf.function`, which XLA may compile, nor under `vectorized_map`."""
+    graph, wanted = rows.graph, _SPARSE_GRAPH.get()
+    while graph is not wanted and getattr(graph, "is_control_flow_graph", False):
+        graph = graph.outer_graph
+    return graph is wanted and "loop_body" not in rows.name
 
 
 def _is_wide_and_plain(layer: keras.Layer, rows: Tensor) -> bool:

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_attn.backend import compiling
+from keras_attn.backend import compiling, products
 from keras_attn.backend.guards import is_traced
 from keras_attn.checks import Tensor, positive_int
 from keras_attn.decoding import beam, search
@@ -175,6 +175,7 @@ class Generator:
         found = self._run(*arrays, long_prompts=max(map(len, prompts)) > 1, **settings)
         return [_hypotheses(*(field[row] for field in found)) for row in range(len(prompts))]
 
+    @products.skipping_zeros()
     def _search(
         self,
         prompts: Tensor,

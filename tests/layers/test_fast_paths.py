@@ -211,6 +211,22 @@ def test_inference_needs_no_spare_thread():
     )
 
 
+@on_tensorflow
+@pytest.mark.one_backend
+def test_inference_on_long_inputs_needs_no_spare_thread():
+    run_python("""
+import faulthandler, keras_attn as ka, numpy as np, tensorflow as tf
+faulthandler.dump_traceback_later(120, exit=True)
+tf.config.threading.set_inter_op_parallelism_threads(1)
+embed, encoder, ids = ka.TokenEmbedding(9, 8), ka.Encoder(1, 2, 8), np.ones((1, 1100), "int32")
+expected = encoder(embed(ids))
+on_ids = ka.InferenceFunction(lambda x: encoder(embed(x)), [embed, encoder])
+on_floats = ka.InferenceFunction(lambda x: encoder(tf.reshape(x, (1, -1, 8))), [encoder])
+for found in (on_ids(ids), on_floats(embed(ids))):
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+""")
+
+
 @pytest.mark.parametrize("change", [None, "lora", "int8", "activation", "hook"])
 def test_a_wide_projection(change):
     layer, x = keras.layers.Dense(1024, "relu" if change == "activation" else None), normal(3, 512)

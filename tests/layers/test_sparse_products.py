@@ -1,4 +1,4 @@
-"""Compiled inference leaves out a ReLU's zeros, and gives what the plain product gives."""
+"""A compiled search leaves out a ReLU's zeros, and gives what the plain product gives."""
 
 import keras
 import numpy as np
@@ -6,6 +6,7 @@ import pytest
 from keras import ops
 
 import keras_attn as ka
+from keras_attn.backend import products
 from tests.helpers import BACKEND, array, assert_close, normal
 
 DIM, HIDDEN = 256, 2048
@@ -23,7 +24,11 @@ def mostly_inactive(**settings):
 
 
 def compiled(layer):
-    return ka.InferenceFunction(lambda x: layer(ops.reshape(x, (1, -1, DIM)))[0], [layer])
+    return as_a_search(lambda x: layer(ops.reshape(x, (1, -1, DIM)))[0], layer)
+
+
+def as_a_search(function, layer):
+    return ka.InferenceFunction(products.skipping_zeros()(function), [layer])
 
 
 def in_float64(layer, x):
@@ -79,7 +84,7 @@ def test_gradients_inside_compiled_inference():
             loss = tf.sin(layer(x))
         return tape.gradient(loss, [x, *layer.weights])
 
-    for pair in zip(ka.InferenceFunction(gradients, [layer])(x), gradients(x), strict=True):
+    for pair in zip(as_a_search(gradients, layer)(x), gradients(x), strict=True):
         assert_close(*pair, 1e-4)
 
 
@@ -96,3 +101,48 @@ def test_a_changed_layer(change):
     else:
         layer.down.quantize("int8")
     assert_close(run(x), layer(x[None])[0], 1e-4)
+
+
+@on_tensorflow
+def test_a_generator_skips_zeros_in_its_encoder_and_its_steps():
+    embed, ids = ka.TokenEmbedding(9, DIM), np.ones((1, 1), "int32")
+    encoder, decoder = ka.Encoder(1, 2, HIDDEN), ka.Decoder(1, 2, HIDDEN)
+    decoder(embed(ids), encoder(embed(ids)))
+    layers = [stack.blocks[0].feed_forward.sublayer for stack in (encoder, decoder)]
+    for layer in layers:
+        layer.up.bias.assign(np.where(np.arange(HIDDEN) < 50, 1, -99))
+    generator = ka.Generator(embed, decoder, encoder=[embed, encoder], end_id=None)
+    expected = generator.beam_search([[1]], [[3, 4]], max_length=3)
+    for layer in layers:
+        layer.down.kernel[-1].assign(np.full(DIM, np.nan, "float32"))
+    assert generator.beam_search([[1]], [[3, 4]], max_length=3) == expected
+
+
+@on_tensorflow
+@pytest.mark.parametrize("way", ["xla", "vectorized", "shared"])
+def test_what_transforms_a_layer_gets_the_plain_product(way):
+    import tensorflow as tf
+
+    layer, x = mostly_inactive(), normal(1, 3, DIM)
+    spec = [tf.TensorSpec((1, None, DIM))]
+    inner = {
+        "xla": tf.function(lambda x: layer(x), jit_compile=True),
+        "vectorized": lambda x: ops.vectorized_map(layer, x[None])[0],
+        "shared": tf.function(lambda x: layer(x), input_signature=spec),
+    }[way]
+    expected = in_float64(layer, x)
+    assert_close(
+        as_a_search(lambda x: inner(tf.reshape(x, (1, -1, DIM))), layer)(x), expected, 1e-4
+    )
+    assert_close(tf.function(lambda x: inner(x), jit_compile=True)(x), expected, 1e-4)
+
+
+@on_tensorflow
+def test_other_compiled_inference_has_second_derivatives():
+    layer, x = mostly_inactive(), normal(1, 3, DIM)
+
+    def second(x):
+        first = ops.grad(lambda x: ops.sum(ops.sin(layer(x))))
+        return ops.grad(lambda x: ops.sum(first(x) ** 2))(ops.reshape(x, (1, -1, DIM)))
+
+    assert_close(ka.InferenceFunction(second, [layer])(x), second(x), 1e-4)
