@@ -7,7 +7,8 @@ from keras import ops
 
 import keras_attn as ka
 from keras_attn.backend import products
-from tests.helpers import BACKEND, array, assert_close, normal
+from tests import reference
+from tests.helpers import BACKEND, assert_close, normal
 
 DIM, HIDDEN = 256, 2048
 on_tensorflow = pytest.mark.skipif(BACKEND != "tensorflow", reason="about TensorFlow")
@@ -31,18 +32,13 @@ def as_a_search(function, layer):
     return ka.InferenceFunction(products.skipping_zeros()(function), [layer])
 
 
-def in_float64(layer, x):
-    up, up_bias, down, down_bias = (array(weight).astype("float64") for weight in layer.weights)
-    return np.maximum(x @ up + up_bias, 0) @ down + down_bias
-
-
 @pytest.mark.parametrize("chunk_size", [None, 16])
 def test_any_share_of_active_units(chunk_size):
     layer = mostly_inactive(chunk_size=chunk_size)
     run = compiled(layer)
     for scales in ([1], [1] * 40, [10] * 40, [0] * 3, [1, 0, 1, 0], [0] * 32 + [10] * 8):
         x = normal(len(scales), DIM) * np.float32(scales)[:, None]
-        assert_close(run(x), in_float64(layer, x), 1e-4)
+        assert_close(run(x), reference.feed_forward(layer, x), 1e-4)
 
 
 @on_tensorflow
@@ -130,7 +126,7 @@ def test_what_transforms_a_layer_gets_the_plain_product(way):
         "vectorized": lambda x: ops.vectorized_map(layer, x[None])[0],
         "shared": tf.function(lambda x: layer(x), input_signature=spec),
     }[way]
-    expected = in_float64(layer, x)
+    expected = reference.feed_forward(layer, x)
     assert_close(
         as_a_search(lambda x: inner(tf.reshape(x, (1, -1, DIM))), layer)(x), expected, 1e-4
     )
