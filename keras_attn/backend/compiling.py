@@ -1,7 +1,6 @@
 """Graphs and XLA."""
 
 import contextlib
-import contextvars
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -11,10 +10,8 @@ from keras import ops
 
 from keras_attn.backend import NAME
 from keras_attn.backend.gradients import as_function_of
+from keras_attn.backend.one_graph import graph_for_all_shapes
 from keras_attn.checks import Tensor
-
-# True while a graph is traced that runs as it is, and is never inlined where its shapes are known.
-FOR_ALL_SHAPES = contextvars.ContextVar("for_all_shapes", default=False)
 
 
 @functools.cache
@@ -60,22 +57,7 @@ def compile_function(
 
         if compiles_each_shape():
             return tf.function(lambda *x: function(*x), jit_compile=True, autograph=False)
-        signature = [tf.TensorSpec([None] * array.ndim, array.dtype) for array in example]
-        body = _as_written(function) if without_onednn else function
-
-        def trace() -> Any:
-            graph = tf.function(lambda *x: body(*x), input_signature=signature, autograph=False)
-            return graph.get_concrete_function()
-
-        # One operation at a time, each on all cores: handing small ones to threads costs more.
-        in_turn = tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR")
-        token = FOR_ALL_SHAPES.set(True)
-        try:
-            traced = in_turn(trace)()
-            # Anew, as the calls inside a graph keep the executor under which they were traced.
-            return trace() if _waits_for_a_thread(traced.graph) else in_turn(traced)
-        finally:
-            FOR_ALL_SHAPES.reset(token)
+        return graph_for_all_shapes(function, example, without_onednn)
     if NAME == "jax":
         import jax
 
@@ -85,43 +67,6 @@ def compile_function(
     import torch
 
     return torch.no_grad()(lambda *arrays: function(*map(ops.convert_to_tensor, arrays)))
-
-
-def _as_written(function: Callable[..., Any]) -> Callable[..., Any]:
-    """In a loop of one turn. Run in turn, its body gets neither the graph optimiser nor oneDNN."""
-    import tensorflow as tf
-
-    def run(*inputs: Tensor) -> Any:
-        outputs: Any = None
-        tensors: list[Tensor] = []
-
-        def body(*_: Tensor) -> tuple[bool, Tensor]:
-            nonlocal outputs, tensors
-            outputs = function(*inputs)
-            leaves = tf.nest.flatten(outputs, expand_composites=True)
-            tensors = [*filter(tf.is_symbolic_tensor, leaves), tf.constant(0)]  # Never empty.
-            return False, tf.raw_ops.OptionalFromValue(components=tensors)
-
-        # A box, as a loop's variables must have their types before its body is traced.
-        _, box = tf.while_loop(lambda go, _: go, body, (True, tf.raw_ops.OptionalNone()))
-        types, shapes = [x.dtype for x in tensors], [x.shape for x in tensors]
-        found = tf.raw_ops.OptionalGetValue(optional=box, output_types=types, output_shapes=shapes)
-
-        def unboxed(leaf: Any) -> Any:
-            return found.pop(0) if tf.is_symbolic_tensor(leaf) else leaf
-
-        return tf.nest.map_structure(unboxed, outputs, expand_composites=True)
-
-    return run
-
-
-def _waits_for_a_thread(graph: Any) -> bool:
-    """Run in turn, a branch or a call holds one thread and needs another, which can deadlock."""
-    definition = graph.as_graph_def()
-    bodies = (definition.node, *(function.node_def for function in definition.library.function))
-    return any(
-        node.op.endswith(("If", "Case", "PartitionedCall")) for body in bodies for node in body
-    )
 
 
 @contextlib.contextmanager

@@ -3,15 +3,14 @@
 import contextlib
 import contextvars
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import keras
 from keras import ops
 
 from keras_attn.backend import NAME
-from keras_attn.backend.compiling import FOR_ALL_SHAPES
 from keras_attn.backend.gradients import Pullback, value_of, with_gradient
 from keras_attn.backend.guards import is_traced
+from keras_attn.backend.one_graph import runs_as_traced
 from keras_attn.backend.shapes import unflatten
 from keras_attn.checks import Tensor, dtype_of
 
@@ -19,7 +18,7 @@ _FEW_ROWS, _LARGE_TABLE = 8, 2**20
 _WIDE_KERNEL = 2**19
 # The first rows stand for all. Above this share of non-zeros, the plain product is as fast.
 _SAMPLED_ROWS, _SPARSE_SHARE = 32, 0.1
-_SPARSE_GRAPH: contextvars.ContextVar[Any] = contextvars.ContextVar("sparse_graph", default=None)
+_SKIPS_ZEROS = contextvars.ContextVar("skips_zeros", default=False)
 
 
 def project(layer: keras.Layer, rows: Tensor) -> Tensor:
@@ -35,22 +34,17 @@ def project(layer: keras.Layer, rows: Tensor) -> Tensor:
 
 @contextlib.contextmanager
 def skipping_zeros() -> Iterator[None]:
-    """Lets `project_rectified` use sparse operations, in a graph that is only ever run as it is."""
-    graph = None
-    if FOR_ALL_SHAPES.get():
-        import tensorflow as tf
-
-        graph = tf.compat.v1.get_default_graph()
-    token = _SPARSE_GRAPH.set(graph)
+    """Lets `project_rectified` use sparse operations, which have no second derivative."""
+    token = _SKIPS_ZEROS.set(True)
     try:
         yield
     finally:
-        _SPARSE_GRAPH.reset(token)
+        _SKIPS_ZEROS.reset(token)
 
 
 def project_rectified(layer: keras.Layer, rows: Tensor) -> Tensor:
     """As `project`, for a ReLU's output. In a trained model, nearly all of that may be zero."""
-    if not (_is_wide_and_plain(layer, rows) and _may_be_sparse(rows)):
+    if not (_SKIPS_ZEROS.get() and runs_as_traced(rows) and _is_wide_and_plain(layer, rows)):
         return project(layer, rows)
     import tensorflow as tf
 
@@ -109,7 +103,7 @@ def _product_for_a_step(rows: Tensor, table: Tensor) -> Tensor:
         blocks = tf.reshape(table, (-1, 1, block, dim)) @ tf.reshape(rows, (1, -1, dim, 1))
         return tf.reshape(tf.transpose(blocks, (1, 0, 2, 3)), (-1, size))
 
-    if block < 8 or size * dim < _LARGE_TABLE or not FOR_ALL_SHAPES.get():
+    if block < 8 or size * dim < _LARGE_TABLE or not runs_as_traced(rows):
         return flipped(rows)
     if rows.shape[0] is not None:
         return row_by_row() if 0 < rows.shape[0] <= _FEW_ROWS else flipped(rows)
@@ -137,14 +131,6 @@ def _either(
         [found],
         [shape],
     )[0]
-
-
-def _may_be_sparse(rows: Tensor) -> bool:
-    """Not in a layer's own `tf.function`, which XLA may compile, nor under `vectorized_map`."""
-    graph, wanted = rows.graph, _SPARSE_GRAPH.get()
-    while graph is not wanted and getattr(graph, "is_control_flow_graph", False):
-        graph = graph.outer_graph
-    return graph is wanted and "loop_body" not in rows.name
 
 
 def _is_wide_and_plain(layer: keras.Layer, rows: Tensor) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from keras import ops
 
-from keras_attn.backend import fused, gradients, kernels, loops
+from keras_attn.backend import fused, gradients, kernels, loops, one_graph
 from keras_attn.backend.shapes import size_of
 from keras_attn.checks import Tensor, known, working_dtype
 from keras_attn.functional import blockwise
@@ -104,6 +104,7 @@ def _attend_either_way(
     A branch around both paths would keep all their tensors for its gradient, which XLA cannot do
     for unknown shapes, and which slows short inputs down.
     """
+    one_graph.announce_branch(is_long)
     plan, distances = _plan(q, k, sight, scoring)
     total = size_of(q, 2)
     count = ops.where(is_long, 0, total)

@@ -131,7 +131,7 @@ def test_few_compilations_and_always_the_current_weights():
         sources = [[3] * chance.integers(1, 16) for _ in range(chance.integers(3, 9))]
         generator.greedy_search([[1]] * len(sources), sources, max_length=chance.integers(5, 9))
     if BACKEND != "torch":  # PyTorch compiles nothing.
-        assert len(traces) == 2  # Two shapes on JAX; TensorFlow traces a graph with a branch twice.
+        assert len(traces) == {"tensorflow": 1, "jax": 2}[BACKEND]
     head.bias.assign(100 * np.eye(11)[7] + 200 * np.eye(11)[9])
     assert generator.greedy_search([[1]] * 3, SOURCES, max_length=5)[0].ids == [7] * 5
 

@@ -169,6 +169,17 @@ def test_a_steps_logits_from_a_large_table(rows):
     assert_close(logits(hidden), hidden @ array(embed.table).T, 1e-4)
 
 
+@on_tensorflow
+def test_a_steps_logits_in_ones_own_function_suit_xla():
+    import tensorflow as tf
+
+    embed, hidden = ka.TokenEmbedding(2**14, 64), normal(3, 1, 64)
+    embed.build()
+    inner = tf.function(embed.logits, [tf.TensorSpec((None, 1, 64))], jit_compile=True)
+    logits = ka.InferenceFunction(lambda x: inner(tf.reshape(x, (-1, 1, 64))), [embed])
+    assert_close(logits(hidden), hidden @ array(embed.table).T, 1e-4)
+
+
 def test_padding_is_kept_for_what_mixes_positions():
     x, mask = normal(2, 5, 8), lengths_mask([5, 2], 5)
     encoder = ka.Encoder(1, 2, 6, norm=keras.layers.GroupNormalization(2))
@@ -224,6 +235,8 @@ on_ids = ka.InferenceFunction(lambda x: encoder(embed(x)), [embed, encoder])
 on_floats = ka.InferenceFunction(lambda x: encoder(tf.reshape(x, (1, -1, 8))), [encoder])
 for found in (on_ids(ids), on_floats(embed(ids))):
     np.testing.assert_allclose(found, expected, atol=1e-4)
+own_branch = ka.InferenceFunction(lambda x: tf.cond(x > 0, lambda: x + 1, lambda: x), [])
+assert own_branch(np.int32(1)) == 2
 """)
 
 
