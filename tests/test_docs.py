@@ -1,4 +1,4 @@
-"""The manual's samples run, on the files that they name, with one step for each `fit`."""
+"""The manual's samples run, on the files that they name, with shallow models and short fits."""
 
 import re
 import shlex
@@ -12,6 +12,7 @@ import zoo
 from keras_attn_cli.__main__ import app
 from tests import tiny
 from tests.helpers import BACKEND, ROOT
+from zoo.config import Config
 
 pytestmark = pytest.mark.one_backend
 
@@ -35,6 +36,10 @@ def with_needs(page):
     return pytest.param(page, marks=[pytest.mark.hub] if needs_hub else [], id=page.name)
 
 
+def one_layer_deep(config):
+    return config.replace(**{name: 1 for name in vars(config) if name.endswith("_layers")})
+
+
 @pytest.mark.filterwarnings("ignore:.*were cut there")
 @pytest.mark.parametrize("page", [with_needs(page) for page in PAGES if samples(page, "python")])
 def test_python_samples_run(page, tmp_path, monkeypatch):
@@ -49,6 +54,9 @@ def test_python_samples_run(page, tmp_path, monkeypatch):
         tiny.translator()[0].export("served/1", "savedmodel", beam_size=1)
         (model := tiny.classifier()[0]).save("reviews.keras")
         model.export("reviews.onnx", "onnx")
+    of_size = Config.of_size.__func__  # Time goes into tracing each layer.
+    shallow = classmethod(lambda *x, **more: one_layer_deep(of_size(*x, **more)))
+    monkeypatch.setattr(Config, "of_size", shallow)
     fit = zoo.Translator.fit
     for kind in (zoo.Translator, zoo.Bert, zoo.ViT):
         monkeypatch.setattr(kind, "fit", lambda *x, **more: fit(*x, **{**more, "steps": 1}))

@@ -3,65 +3,70 @@
 import contextlib
 import contextvars
 from collections.abc import Callable, Iterator
+from typing import Literal
 
 import keras
 from keras import ops
 
-from keras_attn.backend import NAME
+from keras_attn.backend import NAME, onednn
+from keras_attn.backend.compiling import has_accelerator
 from keras_attn.backend.gradients import Pullback, value_of, with_gradient
 from keras_attn.backend.guards import is_traced
 from keras_attn.backend.one_graph import runs_as_traced
 from keras_attn.backend.shapes import unflatten
 from keras_attn.checks import Tensor, dtype_of
 
+Multiply = Callable[[Tensor, Tensor], Tensor]
+
 _FEW_ROWS, _LARGE_TABLE = 8, 2**20
-_WIDE_KERNEL = 2**19
+_LARGE_KERNEL, _WIDE_KERNEL = 2**16, 2**19
 # The first rows stand for all. Above this share of non-zeros, the plain product is as fast.
 _SAMPLED_ROWS, _SPARSE_SHARE = 32, 0.1
-_SKIPS_ZEROS = contextvars.ContextVar("skips_zeros", default=False)
+_PURPOSE = contextvars.ContextVar("purpose", default="")
+
+
+@contextlib.contextmanager
+def tuned_for(purpose: Literal["training", "search", "step"]) -> Iterator[None]:
+    """Says what the products are for. Those of a search and its steps have no second derivative."""
+    token = _PURPOSE.set(purpose)
+    try:
+        yield
+    finally:
+        _PURPOSE.reset(token)
 
 
 def project(layer: keras.Layer, rows: Tensor) -> Tensor:
     """As `layer(rows)`, for (rows, dim). Eager calls reach the layer, which calibration needs."""
-    if not (_is_wide_and_plain(layer, rows) and layer.use_bias):
+    if not _is_plain(layer, rows, _LARGE_KERNEL):
         return layer(rows)
-    import tensorflow as tf
-
-    # The reshape keeps the bias from being fused in, which slows oneDNN's wide products down.
-    product = tf.reshape(ops.matmul(rows, layer.kernel), (-1, 1, layer.units))
-    return tf.reshape(tf.nn.bias_add(product, layer.bias), (-1, layer.units))
-
-
-@contextlib.contextmanager
-def skipping_zeros() -> Iterator[None]:
-    """Lets `project_rectified` use sparse operations, which have no second derivative."""
-    token = _SKIPS_ZEROS.set(True)
-    try:
-        yield
-    finally:
-        _SKIPS_ZEROS.reset(token)
+    if _is_a_step_for_onednn(rows):
+        return _projected(layer, rows, onednn.product)
+    if _is_training_on_a_cpu(rows):
+        return _projected(layer, rows, ops.matmul)
+    if layer.use_bias and _is_plain(layer, rows, _WIDE_KERNEL):
+        return _with_bias(ops.matmul(rows, layer.kernel), layer.bias, rows.shape[1])
+    return layer(rows)
 
 
 def project_rectified(layer: keras.Layer, rows: Tensor) -> Tensor:
     """As `project`, for a ReLU's output. In a trained model, nearly all of that may be zero."""
-    if not (_SKIPS_ZEROS.get() and runs_as_traced(rows) and _is_wide_and_plain(layer, rows)):
+    is_search = _PURPOSE.get() in ("search", "step") and runs_as_traced(rows)
+    if not (is_search and _is_plain(layer, rows, _WIDE_KERNEL)):
         return project(layer, rows)
     import tensorflow as tf
 
-    def multiply(rows: Tensor, kernel: Tensor) -> tuple[Tensor, Pullback]:
+    usual = onednn.product if _is_a_step_for_onednn(rows) else tf.matmul
+
+    def multiply(rows: Tensor, kernel: Tensor) -> Tensor:
         def without_zeros() -> Tensor:
             indices = tf.where(rows != 0)
             sparse = tf.raw_ops.DenseToCSRSparseMatrix(dense_input=rows, indices=indices)
             return tf.raw_ops.SparseMatrixMatMul(a=sparse, b=kernel)
 
-        def gradient(upstream: Tensor) -> list[Tensor]:
-            return [product_with_transpose(upstream, kernel), tf.transpose(rows) @ upstream]
-
         is_sparse = tf.reduce_mean(tf.sign(rows[:_SAMPLED_ROWS])) < _SPARSE_SHARE
-        return _either(is_sparse, without_zeros, lambda rows: rows @ kernel, rows), gradient
+        return _either(is_sparse, without_zeros, lambda rows: usual(rows, kernel), rows)
 
-    product = with_gradient(multiply, rows, value_of(layer.kernel))
-    return tf.nn.bias_add(product, layer.bias) if layer.use_bias else product
+    return _projected(layer, rows, multiply)
 
 
 def product_with_transpose(a: Tensor, b: Tensor) -> Tensor:
@@ -80,9 +85,11 @@ def product_with_table(x: Tensor, table: Tensor) -> Tensor:
         return product_with_transpose(x, table)
     import tensorflow as tf
 
-    rows = tf.reshape(x, (-1, table.shape[1]))
+    rows, table = tf.reshape(x, (-1, table.shape[1])), tf.convert_to_tensor(table)
     if len(x.shape) == 3 and x.shape[1] == 1:
-        product = _product_for_a_step(rows, tf.convert_to_tensor(table))
+        product = _product_for_a_step(rows, table)
+    elif _is_training_on_a_cpu(rows):
+        product = _scored(rows, table, product_with_transpose)
     else:
         product = product_with_transpose(rows, table)
     return unflatten(product, x, table.shape[0])
@@ -94,8 +101,15 @@ def _product_for_a_step(rows: Tensor, table: Tensor) -> Tensor:
 
     size, dim = table.shape
     block = max(each for each in range(1, 129) if size % each == 0)
+    by_onednn = size * dim >= _LARGE_TABLE and _is_a_step_for_onednn(rows)
+    few = 1 if by_onednn else _FEW_ROWS
+
+    def by_columns(rows: Tensor, table: Tensor) -> Tensor:
+        return tf.transpose(onednn.product_with_columns(table, tf.transpose(rows)))
 
     def flipped(rows: Tensor) -> Tensor:
+        if by_onednn:
+            return _scored(rows, table, by_columns)
         return tf.transpose(product_with_transpose(table, rows))
 
     def row_by_row() -> Tensor:
@@ -106,8 +120,60 @@ def _product_for_a_step(rows: Tensor, table: Tensor) -> Tensor:
     if block < 8 or size * dim < _LARGE_TABLE or not runs_as_traced(rows):
         return flipped(rows)
     if rows.shape[0] is not None:
-        return row_by_row() if 0 < rows.shape[0] <= _FEW_ROWS else flipped(rows)
-    return _either(tf.shape(rows)[0] <= _FEW_ROWS, row_by_row, flipped, rows)
+        return row_by_row() if 0 < rows.shape[0] <= few else flipped(rows)
+    return _either(tf.shape(rows)[0] <= few, row_by_row, flipped, rows)
+
+
+def _projected(layer: keras.Layer, rows: Tensor, multiply: Multiply) -> Tensor:
+    """A dense layer's output by `multiply(rows, kernel)`, with the gradient written out."""
+    import tensorflow as tf
+
+    def apply(rows: Tensor, kernel: Tensor, *bias: Tensor) -> tuple[Tensor, Pullback]:
+        def gradient(upstream: Tensor) -> list[Tensor]:
+            found = [product_with_transpose(upstream, kernel), _summed_over_rows(rows, upstream)]
+            return found + [tf.raw_ops.BiasAddGrad(out_backprop=upstream) for _ in bias]
+
+        product = multiply(rows, kernel)
+        return _with_bias(product, bias[0], rows.shape[1]) if bias else product, gradient
+
+    weights = [layer.kernel, layer.bias] if layer.use_bias else [layer.kernel]
+    return with_gradient(apply, rows, *map(value_of, weights))
+
+
+def _scored(rows: Tensor, table: Tensor, multiply: Multiply) -> Tensor:
+    """The logits by `multiply(rows, table)`, with the gradient written out."""
+
+    def apply(rows: Tensor, table: Tensor) -> tuple[Tensor, Pullback]:
+        return multiply(rows, table), lambda up: [up @ table, _summed_over_rows(up, rows)]
+
+    return with_gradient(apply, rows, table)
+
+
+def _summed_over_rows(a: Tensor, b: Tensor) -> Tensor:
+    """The transpose of `a` times `b`. As a batch of one, it gets a faster kernel of oneDNN's."""
+    import tensorflow as tf
+
+    return tf.raw_ops.BatchMatMulV2(x=a, y=b, adj_x=True)
+
+
+def _with_bias(product: Tensor, bias: Tensor, dim: int) -> Tensor:
+    import tensorflow as tf
+
+    units = bias.shape[0]
+    if dim * units < _WIDE_KERNEL or _PURPOSE.get() == "step":
+        return tf.nn.bias_add(product, bias)
+    # The reshape keeps the bias from being fused in, which slows oneDNN's wide products down.
+    return tf.reshape(tf.nn.bias_add(tf.reshape(product, (-1, 1, units)), bias), (-1, units))
+
+
+def _is_a_step_for_onednn(rows: Tensor) -> bool:
+    is_step = _PURPOSE.get() == "step" and runs_as_traced(rows)
+    return is_step and dtype_of(rows) == "float32" and onednn.is_usable()
+
+
+def _is_training_on_a_cpu(rows: Tensor) -> bool:
+    is_training = NAME == "tensorflow" and _PURPOSE.get() == "training" and is_traced(rows)
+    return is_training and dtype_of(rows) == "float32" and not has_accelerator()
 
 
 def _either(
@@ -133,7 +199,7 @@ def _either(
     )[0]
 
 
-def _is_wide_and_plain(layer: keras.Layer, rows: Tensor) -> bool:
+def _is_plain(layer: keras.Layer, rows: Tensor, least_size: int) -> bool:
     """Whether a TensorFlow graph may multiply by the layer's kernel, in place of calling it."""
     return (
         NAME == "tensorflow"
@@ -144,5 +210,5 @@ def _is_wide_and_plain(layer: keras.Layer, rows: Tensor) -> bool:
         and layer.activation is keras.activations.linear
         and layer.activity_regularizer is None
         and {dtype_of(rows), layer.compute_dtype, layer.variable_dtype} == {"float32"}
-        and rows.shape[1] * layer.units >= _WIDE_KERNEL
+        and rows.shape[1] * layer.units >= least_size
     )

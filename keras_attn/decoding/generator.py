@@ -175,7 +175,7 @@ class Generator:
         found = self._run(*arrays, long_prompts=max(map(len, prompts)) > 1, **settings)
         return [_hypotheses(*(field[row] for field in found)) for row in range(len(prompts))]
 
-    @products.skipping_zeros()
+    @products.tuned_for("search")
     def _search(
         self,
         prompts: Tensor,
@@ -236,6 +236,7 @@ class Generator:
                 offset=0,
             )
 
+        @products.tuned_for("step")
         def step(tokens: Tensor, index: Tensor, state: Any, context: Any) -> tuple[Tensor, Any]:
             (cache, first), ids = state, tokens[:, None]
             real, offset = ops.not_equal(ids, self._hidden_id), width - 1 + index

@@ -29,7 +29,7 @@ def compiled(layer):
 
 
 def as_a_search(function, layer):
-    return ka.InferenceFunction(products.skipping_zeros()(function), [layer])
+    return ka.InferenceFunction(products.tuned_for("search")(function), [layer])
 
 
 @pytest.mark.parametrize("chunk_size", [None, 16])
