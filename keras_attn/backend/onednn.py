@@ -38,7 +38,7 @@ def is_usable() -> bool:
     try:
         with tf.init_scope():
             found = tf.function(both, autograph=False).get_concrete_function()()
-    except (tf.errors.OpError, ValueError):
+    except (tf.errors.OpError, RuntimeError, ValueError):
         return False
     return all(each.numpy().tolist() == [[17], [39]] for each in found)
 

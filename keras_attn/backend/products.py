@@ -23,10 +23,11 @@ _LARGE_KERNEL, _WIDE_KERNEL = 2**16, 2**19
 # The first rows stand for all. Above this share of non-zeros, the plain product is as fast.
 _SAMPLED_ROWS, _SPARSE_SHARE = 32, 0.1
 _PURPOSE = contextvars.ContextVar("purpose", default="")
+_STEPS = ("step", "beam step")
 
 
 @contextlib.contextmanager
-def tuned_for(purpose: Literal["training", "search", "step"]) -> Iterator[None]:
+def tuned_for(purpose: Literal["training", "search", "step", "beam step"]) -> Iterator[None]:
     """Says what the products are for. Those of a search and its steps have no second derivative."""
     token = _PURPOSE.set(purpose)
     try:
@@ -39,7 +40,7 @@ def project(layer: keras.Layer, rows: Tensor) -> Tensor:
     """As `layer(rows)`, for (rows, dim). Eager calls reach the layer, which calibration needs."""
     if not _is_plain(layer, rows, _LARGE_KERNEL):
         return layer(rows)
-    if _is_a_step_for_onednn(rows):
+    if _suits_onednn(rows, "beam step"):  # Another step may have one row, which Eigen does faster.
         return _projected(layer, rows, onednn.product)
     if _is_training_on_a_cpu(rows):
         return _projected(layer, rows, ops.matmul)
@@ -50,12 +51,12 @@ def project(layer: keras.Layer, rows: Tensor) -> Tensor:
 
 def project_rectified(layer: keras.Layer, rows: Tensor) -> Tensor:
     """As `project`, for a ReLU's output. In a trained model, nearly all of that may be zero."""
-    is_search = _PURPOSE.get() in ("search", "step") and runs_as_traced(rows)
+    is_search = _PURPOSE.get() in ("search", *_STEPS) and runs_as_traced(rows)
     if not (is_search and _is_plain(layer, rows, _WIDE_KERNEL)):
         return project(layer, rows)
     import tensorflow as tf
 
-    usual = onednn.product if _is_a_step_for_onednn(rows) else tf.matmul
+    usual = onednn.product if _suits_onednn(rows, "beam step") else tf.matmul
 
     def multiply(rows: Tensor, kernel: Tensor) -> Tensor:
         def without_zeros() -> Tensor:
@@ -101,7 +102,7 @@ def _product_for_a_step(rows: Tensor, table: Tensor) -> Tensor:
 
     size, dim = table.shape
     block = max(each for each in range(1, 129) if size % each == 0)
-    by_onednn = size * dim >= _LARGE_TABLE and _is_a_step_for_onednn(rows)
+    by_onednn = size * dim >= _LARGE_TABLE and _suits_onednn(rows, *_STEPS)
     few = 1 if by_onednn else _FEW_ROWS
 
     def by_columns(rows: Tensor, table: Tensor) -> Tensor:
@@ -160,15 +161,15 @@ def _with_bias(product: Tensor, bias: Tensor, dim: int) -> Tensor:
     import tensorflow as tf
 
     units = bias.shape[0]
-    if dim * units < _WIDE_KERNEL or _PURPOSE.get() == "step":
+    if dim * units < _WIDE_KERNEL or _PURPOSE.get() in _STEPS:
         return tf.nn.bias_add(product, bias)
     # The reshape keeps the bias from being fused in, which slows oneDNN's wide products down.
     return tf.reshape(tf.nn.bias_add(tf.reshape(product, (-1, 1, units)), bias), (-1, units))
 
 
-def _is_a_step_for_onednn(rows: Tensor) -> bool:
-    is_step = _PURPOSE.get() == "step" and runs_as_traced(rows)
-    return is_step and dtype_of(rows) == "float32" and onednn.is_usable()
+def _suits_onednn(rows: Tensor, *purposes: str) -> bool:
+    is_wanted = _PURPOSE.get() in purposes and runs_as_traced(rows)
+    return is_wanted and dtype_of(rows) == "float32" and onednn.is_usable()
 
 
 def _is_training_on_a_cpu(rows: Tensor) -> bool:

@@ -190,10 +190,20 @@ class Generator:
         **settings: Any,
     ) -> search.SearchResult:
         slots, any_shape = ops.shape(draws)[1], not compiling.compiles_each_shape()
-        start = self._start(
+        step, state, shared = self._start(
             prompts, prompt_mask, sources, None if any_shape else slots, long_prompts
         )
-        task = Task(*start, prompts[:, -1], slots, self._end_id, limits, drops_finished=any_shape)
+        step = products.tuned_for("beam step" if settings.get("size", 1) > 1 else "step")(step)
+        task = Task(
+            step,
+            state,
+            shared,
+            prompts[:, -1],
+            slots,
+            self._end_id,
+            limits,
+            drops_finished=any_shape,
+        )
         if method == "beam":
             return beam.follow_beams(task, knobs[0], **settings)
         if method == "sample":
@@ -236,7 +246,6 @@ class Generator:
                 offset=0,
             )
 
-        @products.tuned_for("step")
         def step(tokens: Tensor, index: Tensor, state: Any, context: Any) -> tuple[Tensor, Any]:
             (cache, first), ids = state, tokens[:, None]
             real, offset = ops.not_equal(ids, self._hidden_id), width - 1 + index

@@ -54,9 +54,9 @@ def operations(monkeypatch):
 @pytest.mark.parametrize("use_bias", [True, False])
 def test_a_steps_projection_follows_its_weights(use_bias):
     layer = dense(300, use_bias)
-    run = tuned("step", lambda x: products.project(layer, x), layer)
+    run = tuned("beam step", lambda x: products.project(layer, x), layer)
     for rows in (4, 1, 0, 37, 4):
-        layer.kernel.assign(kernel := normal(DIM, 300) / rows**0.5 if rows else normal(DIM, 300))
+        layer.kernel.assign(kernel := normal(DIM, 300) / (1 + rows))
         x = normal(rows, DIM)
         expected = np.float64(x) @ kernel + (array(layer.bias) if use_bias else 0)
         assert_close(run(x), expected, 1e-4)
@@ -82,7 +82,7 @@ def gradients(function, weights, order=1):
     return run
 
 
-@pytest.mark.parametrize(("purpose", "order"), [("step", 1), ("training", 1), ("training", 2)])
+@pytest.mark.parametrize(("purpose", "order"), [("beam step", 1), ("training", 1), ("training", 2)])
 @pytest.mark.parametrize("kind", ["narrow", "wide", "no bias", "table"])
 def test_gradients_are_the_automatic_ones(purpose, order, kind):
     layer = {"narrow": lambda: dense(DIM), "wide": lambda: dense(2048), "table": embedding}.get(
@@ -92,19 +92,19 @@ def test_gradients_are_the_automatic_ones(purpose, order, kind):
     def function(x):
         if kind != "table":
             return products.project(layer, x)
-        return layer.logits(x[:, None] if purpose == "step" else x)
+        return layer.logits(x[:, None] if purpose == "beam step" else x)
 
     run, x = gradients(function, layer.weights, order), normal(5, DIM) / 8
     for found, expected in zip(tuned(purpose, run, layer)(x), run(tf.constant(x)), strict=True):
         assert_close(found, expected, 1e-3)
 
 
-def search(**settings):
+def search():
     keras.utils.set_random_seed(0)
     embed, decoder = embedding(), ka.Decoder(1, 2, 2048)
     decoder(embed(np.ones((1, 1), "int32")))
     generator = ka.Generator(embed, decoder, end_id=None)
-    return generator, generator.beam_search([[1], [2]], max_length=3, **settings)
+    return generator, generator.beam_search([[1], [2]], max_length=3)
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="oneDNN is used on x86")
