@@ -9,7 +9,6 @@ import keras
 from keras import ops
 
 from keras_attn.backend import NAME, onednn
-from keras_attn.backend.compiling import has_accelerator
 from keras_attn.backend.gradients import Pullback, value_of, with_gradient
 from keras_attn.backend.guards import is_traced
 from keras_attn.backend.one_graph import runs_as_traced
@@ -27,8 +26,8 @@ _STEPS = ("step", "beam step")
 
 
 @contextlib.contextmanager
-def tuned_for(purpose: Literal["training", "search", "step", "beam step"]) -> Iterator[None]:
-    """Says what the products are for. Those of a search and its steps have no second derivative."""
+def tuned_for(purpose: Literal["search", "step", "beam step"]) -> Iterator[None]:
+    """Allows products that suit that part of a search, and have no second derivative."""
     token = _PURPOSE.set(purpose)
     try:
         yield
@@ -42,8 +41,6 @@ def project(layer: keras.Layer, rows: Tensor) -> Tensor:
         return layer(rows)
     if _suits_onednn(rows, "beam step"):  # Another step may have one row, which Eigen does faster.
         return _projected(layer, rows, onednn.product)
-    if _is_training_on_a_cpu(rows):
-        return _projected(layer, rows, ops.matmul)
     if layer.use_bias and _is_plain(layer, rows, _WIDE_KERNEL):
         return _with_bias(ops.matmul(rows, layer.kernel), layer.bias, rows.shape[1])
     return layer(rows)
@@ -89,8 +86,6 @@ def product_with_table(x: Tensor, table: Tensor) -> Tensor:
     rows, table = tf.reshape(x, (-1, table.shape[1])), tf.convert_to_tensor(table)
     if len(x.shape) == 3 and x.shape[1] == 1:
         product = _product_for_a_step(rows, table)
-    elif _is_training_on_a_cpu(rows):
-        product = _scored(rows, table, product_with_transpose)
     else:
         product = product_with_transpose(rows, table)
     return unflatten(product, x, table.shape[0])
@@ -105,12 +100,9 @@ def _product_for_a_step(rows: Tensor, table: Tensor) -> Tensor:
     by_onednn = size * dim >= _LARGE_TABLE and _suits_onednn(rows, *_STEPS)
     few = 1 if by_onednn else _FEW_ROWS
 
-    def by_columns(rows: Tensor, table: Tensor) -> Tensor:
-        return tf.transpose(onednn.product_with_columns(table, tf.transpose(rows)))
-
     def flipped(rows: Tensor) -> Tensor:
         if by_onednn:
-            return _scored(rows, table, by_columns)
+            return with_gradient(_scored_by_onednn, rows, table)
         return tf.transpose(product_with_transpose(table, rows))
 
     def row_by_row() -> Tensor:
@@ -131,8 +123,11 @@ def _projected(layer: keras.Layer, rows: Tensor, multiply: Multiply) -> Tensor:
 
     def apply(rows: Tensor, kernel: Tensor, *bias: Tensor) -> tuple[Tensor, Pullback]:
         def gradient(upstream: Tensor) -> list[Tensor]:
-            found = [product_with_transpose(upstream, kernel), _summed_over_rows(rows, upstream)]
-            return found + [tf.raw_ops.BiasAddGrad(out_backprop=upstream) for _ in bias]
+            return [
+                product_with_transpose(upstream, kernel),
+                tf.matmul(rows, upstream, transpose_a=True),
+                *(tf.reduce_sum(upstream, 0) for _ in bias),
+            ]
 
         product = multiply(rows, kernel)
         return _with_bias(product, bias[0], rows.shape[1]) if bias else product, gradient
@@ -141,20 +136,11 @@ def _projected(layer: keras.Layer, rows: Tensor, multiply: Multiply) -> Tensor:
     return with_gradient(apply, rows, *map(value_of, weights))
 
 
-def _scored(rows: Tensor, table: Tensor, multiply: Multiply) -> Tensor:
-    """The logits by `multiply(rows, table)`, with the gradient written out."""
-
-    def apply(rows: Tensor, table: Tensor) -> tuple[Tensor, Pullback]:
-        return multiply(rows, table), lambda up: [up @ table, _summed_over_rows(up, rows)]
-
-    return with_gradient(apply, rows, table)
-
-
-def _summed_over_rows(a: Tensor, b: Tensor) -> Tensor:
-    """The transpose of `a` times `b`. As a batch of one, it gets a faster kernel of oneDNN's."""
+def _scored_by_onednn(rows: Tensor, table: Tensor) -> tuple[Tensor, Pullback]:
     import tensorflow as tf
 
-    return tf.raw_ops.BatchMatMulV2(x=a, y=b, adj_x=True)
+    logits = tf.transpose(onednn.product_with_columns(table, tf.transpose(rows)))
+    return logits, lambda upstream: [upstream @ table, tf.matmul(upstream, rows, transpose_a=True)]
 
 
 def _with_bias(product: Tensor, bias: Tensor, dim: int) -> Tensor:
@@ -170,11 +156,6 @@ def _with_bias(product: Tensor, bias: Tensor, dim: int) -> Tensor:
 def _suits_onednn(rows: Tensor, *purposes: str) -> bool:
     is_wanted = _PURPOSE.get() in purposes and runs_as_traced(rows)
     return is_wanted and dtype_of(rows) == "float32" and onednn.is_usable()
-
-
-def _is_training_on_a_cpu(rows: Tensor) -> bool:
-    is_training = NAME == "tensorflow" and _PURPOSE.get() == "training" and is_traced(rows)
-    return is_training and dtype_of(rows) == "float32" and not has_accelerator()
 
 
 def _either(

@@ -7,7 +7,7 @@ from typing import Any
 
 import keras
 
-from keras_attn.backend import NAME, compiling, products
+from keras_attn.backend import NAME, compiling
 from keras_attn.backend.devices import Devices, lost_worker_as_error, splitting_any_batch
 from keras_attn.backend.gradients import dense_step
 from keras_attn.backend.shares import CURRENT, WholeBatchLoss
@@ -121,8 +121,7 @@ class DistributedModel(keras.Model):
 
     def train_step(self, *args: Any) -> Any:
         is_ours = NAME == "tensorflow" and not self._has_own_loss
-        with products.tuned_for("training"):
-            return dense_step(self, *args) if is_ours else super().train_step(*args)
+        return dense_step(self, *args) if is_ours else super().train_step(*args)
 
     def make_train_function(self, force: bool = False) -> None:
         if self.train_function is None or force:

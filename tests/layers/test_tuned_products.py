@@ -1,4 +1,4 @@
-"""The products that TensorFlow gets in a search's steps and in training give the plain results."""
+"""The products that TensorFlow gets in a search's steps give the plain results."""
 
 import platform
 
@@ -71,20 +71,18 @@ def test_a_steps_logits_follow_their_table():
         assert_close(run(x), np.float64(x) @ table.T, 1e-4)
 
 
-def gradients(function, weights, order=1):
+def gradients(function, weights):
     def run(x):
         with tf.GradientTape() as tape:
             tape.watch(x)
-            y = function(x) if order == 1 else gradients(function, weights)(x)[0]
-            loss = tf.sin(y)
+            loss = tf.sin(function(x))
         return tape.gradient(loss, [x, *weights])
 
     return run
 
 
-@pytest.mark.parametrize(("purpose", "order"), [("beam step", 1), ("training", 1), ("training", 2)])
 @pytest.mark.parametrize("kind", ["narrow", "wide", "no bias", "table"])
-def test_gradients_are_the_automatic_ones(purpose, order, kind):
+def test_gradients_are_the_automatic_ones(kind):
     layer = {"narrow": lambda: dense(DIM), "wide": lambda: dense(2048), "table": embedding}.get(
         kind, lambda: dense(300, use_bias=False)
     )()
@@ -92,10 +90,10 @@ def test_gradients_are_the_automatic_ones(purpose, order, kind):
     def function(x):
         if kind != "table":
             return products.project(layer, x)
-        return layer.logits(x[:, None] if purpose == "beam step" else x)
+        return layer.logits(x[:, None])
 
-    run, x = gradients(function, layer.weights, order), normal(5, DIM) / 8
-    for found, expected in zip(tuned(purpose, run, layer)(x), run(tf.constant(x)), strict=True):
+    run, x = gradients(function, layer.weights), normal(5, DIM) / 8
+    for found, expected in zip(tuned("beam step", run, layer)(x), run(tf.constant(x)), strict=True):
         assert_close(found, expected, 1e-3)
 
 
