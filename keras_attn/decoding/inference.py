@@ -22,7 +22,8 @@ class InferenceFunction:
     Args:
         function: Positional arguments are tensors. Keyword arguments are plain settings, and each
             new combination of them compiles again.
-        layers: The built layers that the function uses. It always sees their current weights.
+        layers: The built layers that the function uses. It always sees their current weights,
+            and compiles again if they gain or lose some, as with LoRA or quantisation.
 
     >>> embed = ka.TokenEmbedding(10, 4)
     >>> embed.build()
@@ -34,16 +35,22 @@ class InferenceFunction:
     def __init__(self, function: Callable[..., Any], layers: Iterable[keras.Layer]) -> None:
         self._function = function
         self._layers = list(layers)
+        self._variables: dict[int, keras.Variable] = {}
         self._compiled: dict[Any, Callable[..., Any]] = {}
 
     def __call__(self, *arrays: Any, **settings: Any) -> Any:
         arrays = tuple(np.asarray(array) for array in arrays)
         key = (*((array.ndim, array.dtype) for array in arrays), *sorted(settings.items()))
-        if key not in self._compiled:
+        variables = {id(v): v for layer in self._layers for v in layer.variables}
+        if variables.keys() != self._variables.keys() or not (run := self._compiled.get(key)):
             with _COMPILING:  # Or each thread would trace it.
+                if variables.keys() != self._variables.keys():
+                    self._compiled.clear()
+                    self._variables = variables
                 if key not in self._compiled:
                     self._compiled[key] = self._compile(arrays, settings)
-        return keras.tree.map_structure(keras.ops.convert_to_numpy, self._compiled[key](*arrays))
+                run = self._compiled[key]
+        return keras.tree.map_structure(keras.ops.convert_to_numpy, run(*arrays))
 
     def padded_size(self, size: int) -> int:
         """`size`, or the next power of two where every new shape would compile again."""
@@ -65,11 +72,10 @@ class InferenceFunction:
         for layer in self._layers:
             if not layer.built:
                 raise ValueError(f"Layer '{layer.name}' has no weights yet. Call the model first.")
-        variables = {id(v): v for layer in self._layers for v in layer.variables}
         function = functools.partial(self._function, **settings)
         # Ids come in many shapes, and oneDNN keeps code for each. Half precision needs its speed.
         has_ids = any(array.dtype in ("int32", "int64") and array.ndim < 4 for array in arrays)
         is_full = all(layer.dtype_policy.compute_dtype == "float32" for layer in self._layers)
         return compiling.compile_function(
-            function, list(variables.values()), arrays, without_onednn=has_ids and is_full
+            function, list(self._variables.values()), arrays, without_onednn=has_ids and is_full
         )
