@@ -37,8 +37,8 @@ def graph_for_all_shapes(
     in_turn = tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR")
     with contextlib.suppress(_HasBranch):
         traced = in_turn(trace)(is_in_turn=True)
-        if not _waits_for_a_thread(traced.graph):
-            return in_turn(traced)
+        if not _may_deadlock(traced):
+            return _on_the_first_cpu(in_turn(traced))
     # Anew, as the calls inside a graph keep the executor under which they were traced.
     return trace(is_in_turn=False)
 
@@ -90,10 +90,25 @@ def _as_written(function: Callable[..., Any]) -> Callable[..., Any]:
     return run
 
 
-def _waits_for_a_thread(graph: Any) -> bool:
-    """Run in turn, a branch or a call holds one thread and needs another, which can deadlock."""
-    definition = graph.as_graph_def()
+def _on_the_first_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
+    import tensorflow as tf
+
+    def run(*inputs: Any) -> Any:
+        with tf.device("CPU:0"):
+            return function(*inputs)
+
+    return run
+
+
+def _may_deadlock(traced: Any) -> bool:
+    """Run in turn, a branch, a call or a copy between devices holds a thread and needs another."""
+    import tensorflow as tf
+
+    definition = traced.graph.as_graph_def()
     bodies = (definition.node, *(function.node_def for function in definition.library.function))
-    return any(
-        node.op.endswith(("If", "Case", "PartitionedCall")) for body in bodies for node in body
+    nodes = [node for body in bodies for node in body]
+    home = tf.DeviceSpec.from_string(_on_the_first_cpu(tf.identity)(0).device)
+    devices = {each.device for each in (*nodes, *traced.captured_inputs)}
+    return any(node.op.endswith(("If", "Case", "PartitionedCall")) for node in nodes) or any(
+        home.make_merged_spec(tf.DeviceSpec.from_string(name)) != home for name in devices
     )

@@ -240,6 +240,42 @@ assert own_branch(np.int32(1)) == 2
 """)
 
 
+@on_tensorflow
+@pytest.mark.one_backend
+def test_inference_crosses_devices():
+    run_python("""
+import faulthandler, itertools, keras_attn as ka, numpy as np, tensorflow as tf
+faulthandler.dump_traceback_later(120, exit=True)
+two = [tf.config.LogicalDeviceConfiguration()] * 2
+tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], two)
+ids, devices = np.array([[1, 2]], "int32"), ["CPU:0", "CPU:1"]
+for stored, placed, called in itertools.product(devices, ["", *devices], devices):
+    with tf.device(stored):
+        expected = 2 * (embed := ka.TokenEmbedding(9, 8))(ids)
+    def function(x):
+        with tf.device(placed):
+            x = embed(x)
+        return 2 * x
+    with tf.device(called):
+        np.testing.assert_allclose(ka.InferenceFunction(function, [embed])(ids), expected, 1e-5)
+""")
+
+
+@pytest.mark.parametrize("change", ["lora", "int8"])
+def test_inference_sees_weights_that_came_after_its_first_call(change):
+    layer, x = keras.layers.Dense(8), normal(3, 8)
+    layer.build(x.shape)
+    run = ka.InferenceFunction(lambda x: layer(ops.reshape(x, (-1, 8))), [layer])
+    before = run(x)
+    if change == "lora":
+        layer.enable_lora(2)
+        layer.lora_kernel_b.assign(normal(2, 8))
+    else:
+        layer.quantize("int8")
+    assert np.abs(array(layer(x)) - before).max() > 1e-3
+    assert_close(run(x), layer(x))
+
+
 @pytest.mark.parametrize("change", [None, "lora", "int8", "activation", "hook"])
 def test_a_wide_projection(change):
     layer, x = keras.layers.Dense(1024, "relu" if change == "activation" else None), normal(3, 512)
