@@ -18,6 +18,8 @@ from keras_attn.checks import Tensor, dtype_of
 Multiply = Callable[[Tensor, Tensor], Tensor]
 
 _FEW_ROWS, _LARGE_TABLE = 8, 2**20
+# oneDNN keeps code for each number of rows, and with more than these it is no faster.
+_MOST_ONEDNN_ROWS = 32
 _LARGE_KERNEL, _WIDE_KERNEL = 2**16, 2**19
 # The first rows stand for all. Above this share of non-zeros, the plain product is as fast.
 _SAMPLED_ROWS, _SPARSE_SHARE = 32, 0.1
@@ -139,7 +141,12 @@ def _projected(layer: keras.Layer, rows: Tensor, multiply: Multiply) -> Tensor:
 def _scored_by_onednn(rows: Tensor, table: Tensor) -> tuple[Tensor, Pullback]:
     import tensorflow as tf
 
-    logits = tf.transpose(onednn.product_with_columns(table, tf.transpose(rows)))
+    logits = _either(
+        tf.shape(rows)[0] <= _MOST_ONEDNN_ROWS,
+        lambda: tf.transpose(onednn.product_with_columns(table, tf.transpose(rows))),
+        lambda rows: tf.transpose(product_with_transpose(table, rows)),
+        rows,
+    )
     return logits, lambda upstream: [upstream @ table, tf.matmul(upstream, rows, transpose_a=True)]
 
 

@@ -251,8 +251,10 @@ class Generator:
             real, offset = ops.not_equal(ids, self._hidden_id), width - 1 + index
             if is_traced(tokens) and (share := getattr(self._decoder, "_with_one_mask", None)):
                 cache, context = share(cache), share(context)
+            # A known length of one, by which the table's product recognises a step.
+            place = (first + index)[:, None]
             hidden, cache = decode(
-                ids, first + index, context, padding_mask=real, cache=cache, offset=offset
+                ids, place, context, padding_mask=real, cache=cache, offset=offset
             )
             logits = (self._head or self._embedding.logits)(hidden)[:, 0]
             if self._banned_ids:
@@ -263,7 +265,7 @@ class Generator:
                 logits = ops.add(logits, banned)
             return logits, (cache, first)
 
-        return step, (cache, positions[:, -1:]), context
+        return step, (cache, positions[:, -1]), context
 
     def _limits(self, prompts: list[list[int]], max_length: int | Sequence[int]) -> list[int]:
         each = [max_length] * len(prompts) if np.ndim(max_length) == 0 else max_length

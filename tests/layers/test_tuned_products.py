@@ -9,7 +9,7 @@ from keras import ops
 
 import keras_attn as ka
 from keras_attn.backend import onednn, products
-from tests.helpers import BACKEND, array, assert_close, normal
+from tests.helpers import BACKEND, array, assert_close, normal, run_python
 
 if BACKEND != "tensorflow":
     pytest.skip("about TensorFlow", allow_module_level=True)
@@ -25,8 +25,8 @@ def dense(units, use_bias=True):
     return layer
 
 
-def embedding():
-    embed = ka.TokenEmbedding(VOCAB, DIM)
+def embedding(positions=None):
+    embed = ka.TokenEmbedding(VOCAB, DIM, positions)
     embed.build()
     return embed
 
@@ -65,10 +65,28 @@ def test_a_steps_projection_follows_its_weights(use_bias):
 def test_a_steps_logits_follow_their_table():
     embed = embedding()
     run = tuned("step", lambda x: embed.logits(x[:, None])[:, 0], embed)
-    for rows in (4, 1, 2, 37, 4):
+    for rows in (4, 1, 2, 32, 33, 4):
         embed.table.assign(table := normal(VOCAB, DIM) / rows)
         x = normal(rows, DIM)
         assert_close(run(x), np.float64(x) @ table.T, 1e-4)
+
+
+@pytest.mark.one_backend
+def test_onednn_keeps_no_code_for_many_rows():
+    printed = run_python("""
+import os
+os.environ.update(TF_ENABLE_ONEDNN_OPTS="1", ONEDNN_VERBOSE="1")
+import keras_attn as ka, numpy as np
+embed, decoder = ka.TokenEmbedding(4096, 256), ka.Decoder(1, 2, 8)
+decoder(embed(np.ones((1, 1), "int32")))
+generator = ka.Generator(embed, decoder, end_id=None)
+for rows in (32, 33):
+    generator.greedy_search([[1]] * rows, max_length=1)
+""")
+    if not onednn.is_usable():
+        pytest.skip("this TensorFlow has no oneDNN")
+    assert "4096x256:256x32" in printed
+    assert "4096x256:256x33" not in printed
 
 
 def gradients(function, weights):
@@ -99,7 +117,7 @@ def test_gradients_are_the_automatic_ones(kind):
 
 def search():
     keras.utils.set_random_seed(0)
-    embed, decoder = embedding(), ka.Decoder(1, 2, 2048)
+    embed, decoder = embedding("sinusoidal"), ka.Decoder(1, 2, 2048)
     decoder(embed(np.ones((1, 1), "int32")))
     generator = ka.Generator(embed, decoder, end_id=None)
     return generator, generator.beam_search([[1], [2]], max_length=3)
