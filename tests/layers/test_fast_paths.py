@@ -242,22 +242,19 @@ assert own_branch(np.int32(1)) == 2
 
 @on_tensorflow
 @pytest.mark.one_backend
-def test_inference_crosses_devices():
+def test_a_search_crosses_devices():
     run_python("""
 import faulthandler, itertools, keras_attn as ka, numpy as np, tensorflow as tf
 faulthandler.dump_traceback_later(120, exit=True)
 two = [tf.config.LogicalDeviceConfiguration()] * 2
 tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], two)
-ids, devices = np.array([[1, 2]], "int32"), ["CPU:0", "CPU:1"]
-for stored, placed, called in itertools.product(devices, ["", *devices], devices):
+for stored, called in itertools.permutations(["CPU:0", "CPU:1"]):
     with tf.device(stored):
-        expected = 2 * (embed := ka.TokenEmbedding(9, 8))(ids)
-    def function(x):
-        with tf.device(placed):
-            x = embed(x)
-        return 2 * x
+        embed, decoder = ka.TokenEmbedding(9, 8), ka.Decoder(1, 2, 8)
+        logits = embed.logits(decoder(embed(np.array([[1]]))))
     with tf.device(called):
-        np.testing.assert_allclose(ka.InferenceFunction(function, [embed])(ids), expected, 1e-5)
+        (found,) = ka.Generator(embed, decoder, end_id=None).greedy_search([[1]], max_length=2)
+    assert found.ids[0] == np.argmax(logits)
 """)
 
 
