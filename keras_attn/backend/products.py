@@ -105,7 +105,7 @@ def _product_for_a_step(rows: Tensor, table: Tensor) -> Tensor:
     def flipped(rows: Tensor) -> Tensor:
         if by_onednn:
             return with_gradient(_scored_by_onednn, rows, table)
-        return tf.transpose(product_with_transpose(table, rows))
+        return _scored_by_eigen(rows, table)
 
     def row_by_row() -> Tensor:
         """Nothing is packed, and a block of the table stays in the cache while the rows pass."""
@@ -138,13 +138,19 @@ def _projected(layer: keras.Layer, rows: Tensor, multiply: Multiply) -> Tensor:
     return with_gradient(apply, rows, *map(value_of, weights))
 
 
+def _scored_by_eigen(rows: Tensor, table: Tensor) -> Tensor:
+    import tensorflow as tf
+
+    return tf.transpose(product_with_transpose(table, rows))
+
+
 def _scored_by_onednn(rows: Tensor, table: Tensor) -> tuple[Tensor, Pullback]:
     import tensorflow as tf
 
     logits = _either(
         tf.shape(rows)[0] <= _MOST_ONEDNN_ROWS,
         lambda: tf.transpose(onednn.product_with_columns(table, tf.transpose(rows))),
-        lambda rows: tf.transpose(product_with_transpose(table, rows)),
+        lambda rows: _scored_by_eigen(rows, table),
         rows,
     )
     return logits, lambda upstream: [upstream @ table, tf.matmul(upstream, rows, transpose_a=True)]

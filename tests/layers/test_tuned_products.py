@@ -73,6 +73,8 @@ def test_a_steps_logits_follow_their_table():
 
 @pytest.mark.one_backend
 def test_onednn_keeps_no_code_for_many_rows():
+    if not onednn.is_usable():
+        pytest.skip("this TensorFlow has no oneDNN")
     printed = run_python("""
 import os
 os.environ.update(TF_ENABLE_ONEDNN_OPTS="1", ONEDNN_VERBOSE="1")
@@ -83,8 +85,6 @@ generator = ka.Generator(embed, decoder, end_id=None)
 for rows in (32, 33):
     generator.greedy_search([[1]] * rows, max_length=1)
 """)
-    if not onednn.is_usable():
-        pytest.skip("this TensorFlow has no oneDNN")
     assert "4096x256:256x32" in printed
     assert "4096x256:256x33" not in printed
 
