@@ -39,11 +39,11 @@ def tuned_for(purpose: Literal["search", "step", "beam step"]) -> Iterator[None]
 
 def project(layer: keras.Layer, rows: Tensor) -> Tensor:
     """As `layer(rows)`, for (rows, dim). Eager calls reach the layer, which calibration needs."""
-    if not _is_plain(layer, rows, _LARGE_KERNEL):
+    if not is_plain(layer, rows, _LARGE_KERNEL):
         return layer(rows)
     if _suits_onednn(rows, "beam step"):  # Another step may have one row, which Eigen does faster.
         return _projected(layer, rows, onednn.product)
-    if layer.use_bias and _is_plain(layer, rows, _WIDE_KERNEL):
+    if layer.use_bias and is_plain(layer, rows, _WIDE_KERNEL):
         return _with_bias(ops.matmul(rows, layer.kernel), layer.bias, rows.shape[1])
     return layer(rows)
 
@@ -51,7 +51,7 @@ def project(layer: keras.Layer, rows: Tensor) -> Tensor:
 def project_rectified(layer: keras.Layer, rows: Tensor) -> Tensor:
     """As `project`, for a ReLU's output. In a trained model, nearly all of that may be zero."""
     is_search = _PURPOSE.get() in ("search", *_STEPS) and runs_as_traced(rows)
-    if not (is_search and _is_plain(layer, rows, _WIDE_KERNEL)):
+    if not (is_search and is_plain(layer, rows, _WIDE_KERNEL)):
         return project(layer, rows)
     import tensorflow as tf
 
@@ -194,7 +194,7 @@ def _either(
     )[0]
 
 
-def _is_plain(layer: keras.Layer, rows: Tensor, least_size: int) -> bool:
+def is_plain(layer: keras.Layer, rows: Tensor, least_size: int = 0) -> bool:
     """Whether a TensorFlow graph may multiply by the layer's kernel, in place of calling it."""
     return (
         NAME == "tensorflow"
