@@ -57,7 +57,7 @@ def compile_function(
 
         if compiles_each_shape():
             return tf.function(lambda *x: function(*x), jit_compile=True, autograph=False)
-        return graph_for_all_shapes(function, example, without_onednn)
+        return graph_for_all_shapes(function, variables, example, without_onednn)
     if NAME == "jax":
         import jax
 

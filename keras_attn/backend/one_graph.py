@@ -5,6 +5,8 @@ import contextvars
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import keras
+
 from keras_attn.backend.guards import is_traced
 from keras_attn.checks import Tensor
 
@@ -17,7 +19,10 @@ class _HasBranch(BaseException):
 
 
 def graph_for_all_shapes(
-    function: Callable[..., Any], example: Sequence[Any], without_onednn: bool
+    function: Callable[..., Any],
+    variables: Sequence[keras.Variable],
+    example: Sequence[Any],
+    without_onednn: bool,
 ) -> Callable[..., Any]:
     """Traces a function of arrays that have the ranks and types of those in `example`."""
     import tensorflow as tf
@@ -28,6 +33,7 @@ def graph_for_all_shapes(
     def trace(is_in_turn: bool) -> Any:
         def marked(*inputs: Tensor) -> Any:
             _TRACE.set((tf.compat.v1.get_default_graph(), is_in_turn))
+            _read_without_copies(variables)
             return body(*inputs)
 
         graph = tf.function(marked, input_signature=signature, autograph=False)
@@ -60,6 +66,17 @@ def runs_as_traced(x: Tensor) -> bool:
     while graph is not wanted and getattr(graph, "is_control_flow_graph", False):
         graph = graph.outer_graph
     return graph is wanted and "loop_body" not in x.name
+
+
+def _read_without_copies(variables: Sequence[keras.Variable]) -> None:
+    """Once a table has had a sparse update, as from SGD, TensorFlow copies it at every read."""
+    import tensorflow as tf
+
+    for table in (each.value for each in variables if each.ndim > 1):
+        if isinstance(table, tf.Variable) and not isinstance(
+            table, tf.distribute.DistributedValues
+        ):
+            tf.raw_ops.DisableCopyOnRead(resource=table.handle)
 
 
 def _as_written(function: Callable[..., Any]) -> Callable[..., Any]:

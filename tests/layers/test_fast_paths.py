@@ -346,6 +346,26 @@ run(np.ones((301, 256), "int32")), run(np.ones((302, 256), "float32"))
     assert not [size for size in ("301x256", "mb301") if size in printed]
 
 
+@on_tensorflow
+def test_a_table_is_not_copied_at_every_read_after_a_sparse_update():
+    import tensorflow as tf
+
+    embed = ka.TokenEmbedding(100, 8, scale=False)
+    embed.build()
+    table, run = embed.table.value, ka.InferenceFunction(embed, [embed])
+
+    def is_copied():
+        return not np.shares_memory(np.from_dlpack(table.value()), np.from_dlpack(table.value()))
+
+    for _ in range(2):
+        expected, held = table.numpy()[5] + 1, table.value()
+        table.scatter_add(tf.IndexedSlices(tf.ones((1, 8)), [5]))
+        assert is_copied()
+        assert_close(run(np.array([[5]]))[0, 0], expected)
+        assert not is_copied()
+        assert_close(held[5], expected - 1)
+
+
 def test_an_eager_wide_projection_calls_its_layer(monkeypatch):
     """Keras calibrates quantisation by watching those calls."""
     layer = keras.layers.Dense(1024)
