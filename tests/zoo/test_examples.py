@@ -95,11 +95,24 @@ def test_multiple_choice(file):
     for path in (
         file("a.csv", "question,Option A,Option B,answer\nq,x,y,B\n"),
         file("b.csv", "answer,Option B,Option A,question\nB,y,x,q\n"),
-        file("a.jsonl", '{"context": "q", "choices": ["x", "y"], "label": 1}'),
+        file("a.jsonl", '{"context": "q", "choices": ["x", "y"], "label": "b"}'),
     ):
         assert list(zoo.MultipleChoice.from_file(path)) == [("q", ("x", "y"), 1)]
     with pytest.raises(zoo.InputError, match="Count from 0"):
         zoo.MultipleChoice([("q", ["x", "y"], 2)])
+
+
+def test_answers_that_may_count_from_one_are_reported(file, recwarn):
+    def answers(*labels):
+        rows = (json.dumps({"context": "q", "choices": [*"xyz"], "label": n}) for n in labels)
+        return [row[2] for row in zoo.MultipleChoice.from_file(file("a.jsonl", "\n".join(rows)))]
+
+    assert answers(1, 0, 2) == [1, 0, 2]
+    with pytest.raises(zoo.InputError, match="Count from 0"):
+        answers(1, 3)
+    assert not recwarn
+    with pytest.warns(zoo.DataWarning, match="no answer is 0"):
+        assert answers(1, 2) == [1, 2]
 
 
 @pytest.mark.parametrize(

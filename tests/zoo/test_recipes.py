@@ -57,6 +57,13 @@ def test_a_setting_without_the_one_that_it_needs_is_reported(config, name, value
     assert caught[0].filename == __file__
 
 
+def test_only_learned_positions_have_a_table_size():
+    assert zoo.ViTConfig().resized(96).table_size == (224, 224)
+    assert zoo.ViTConfig(positions="sinusoidal").resized(96).table_size == ()
+    with pytest.warns(UserWarning, match="`table_size` has no effect"):
+        zoo.ViTConfig(positions="sinusoidal", table_size=96)
+
+
 def test_images_are_shifted_by_whole_pixels_and_mirrored():
     pixels = np.zeros((400, 16, 16, 1), "float32")
     pixels[:, 8, 4] = 1

@@ -144,6 +144,11 @@ class MultipleChoice(Examples[tuple[str, tuple[str, ...], int]]):
         for _, cells in table.rows:
             choices = [cells[index] for index in columns]
             yield cells[context], choices[0] if len(choices) == 1 else choices, cells[label]
+        if all(as_number(str(cells[label])) for _, cells in table.rows):
+            report(
+                f"{table.name}: no answer is 0, and 1 is taken for the second choice. If the "
+                "answers count from 1, lower each by one, or use A, B, C."
+            )
 
     @classmethod
     def _checked(cls, example: Any, place: str) -> tuple[str, tuple[str, ...], int]:

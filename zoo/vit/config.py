@@ -92,6 +92,7 @@ class ViTConfig(Config):
             object.__setattr__(self, "task", "classify")
         super().__post_init__()
         self._warn_unless("task", "classify", "multi_label")
+        self._warn_unless("positions", "learned", "table_size")
         if self.task == "classify" and len(set(self.labels)) != max(1, len(self.labels)):
             raise InputError("A classify head needs `labels`, which must all differ.")
         if {len(self.mean), len(self.std)} - {1, self.channels} or min(self.std) <= 0:
@@ -114,6 +115,6 @@ class ViTConfig(Config):
         growth = growth if len(self.resize_to) == 2 else growth.max()
         return self.replace(
             image_size=size,
-            table_size=self.table_size or self.image_size,
+            table_size=(self.table_size or self.image_size) if self.positions == "learned" else (),
             resize_to=np.ceil(np.multiply(self.resize_to, growth) - 1e-9).astype(int),
         )
