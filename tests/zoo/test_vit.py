@@ -48,6 +48,15 @@ def test_fit_save_and_go_on_with_a_frozen_backbone(tmp_path, settings):
     assert zoo.load(tmp_path / "frozen.keras", freeze=False).config.learning_rate == 1e-4
 
 
+def test_a_stored_table_size_beside_sinusoids_loads_quietly(tmp_path, recwarn):
+    with pytest.warns(UserWarning, match="`table_size` has no effect"):
+        config = zoo.ViTConfig.of_size("micro", positions="sinusoidal", table_size=16, **SMALLEST)
+    model, images = zoo.ViT(config), [image for image, _ in corners(2)]
+    model.save(tmp_path / "model.keras")
+    assert_close(zoo.load(tmp_path / "model.keras").embed(images), model.embed(images))
+    assert not [each for each in recwarn if "table_size" in str(each.message)]
+
+
 def test_only_training_is_augmented_and_every_image_comes_once():
     data = corners(10)
     model = zoo.ViT.from_corpus(data, **SMALLEST)

@@ -1,7 +1,7 @@
 """The Vision Transformer: patches, the shared encoder, and a linear head."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import keras
 import numpy as np
@@ -190,6 +190,13 @@ class ViT(ZooModel):
     def save_pretrained(self, folder: PathLike) -> None:
         """Writes a checkpoint folder that `transformers`, and `zoo.load`, read."""
         export.write(self, folder)
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        settings = config["config"]
+        if settings.get("positions") == "sinusoidal":  # A file may hold a size that nobody chose.
+            settings = {**settings, "table_size": ()}
+        return super().from_config({**config, "config": settings})
 
     def _run(
         self, function: ka.InferenceFunction, images: Any, batch_size: int, keep: Any = np.array
