@@ -51,6 +51,22 @@ def sequence_width(name: str, shape: Shape) -> int:
     return shape[-1]
 
 
+def require_width(name: str, x: Tensor, dim: int | None) -> None:
+    """Compares the last size of `x` with the one that a layer's weights were made for."""
+    if dim is not None and tuple(x.shape)[-1:] != (dim,):
+        raise ValueError(
+            f"`{name}` has shape {tuple(x.shape)}, but this layer was built for a last size of "
+            f"{dim}. Another size needs a layer of its own; in a `tf.function`, give the "
+            "size in the `input_signature`."
+        )
+
+
+def require_sequence(name: str, x: Tensor, dim: int | None) -> None:
+    """Keras checks a shape only in `build`, and reshaping hides a wrong one in later calls."""
+    require_shape(name, x, (None, None, None), "(batch, length, dim)", broadcast=False)
+    require_width(name, x, dim)
+
+
 def require_shape(name: str, x: Tensor, expected: Shape, axes: str, broadcast: bool) -> None:
     """Compares the sizes that are known before the graph runs."""
     actual = tuple(x.shape)

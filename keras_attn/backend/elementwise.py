@@ -20,6 +20,7 @@ def normalize(layer: keras.Layer, x: Tensor) -> Tensor:
     is_usual = (
         type(layer) is keras.layers.LayerNormalization
         and list(layer.axis) == [len(x.shape) - 1]
+        and x.shape[-1] is not None
         and len(layer.weights) == 2
         and layer.activity_regularizer is None
         and layer.variable_dtype == "float32"

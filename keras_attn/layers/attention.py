@@ -14,6 +14,7 @@ from keras_attn.checks import (
     dtype_of,
     optional_positive_int,
     positive_int,
+    require_sequence,
     require_shape,
     sequence_width,
 )
@@ -86,6 +87,8 @@ class MultiHeadAttention(Composite):
     ((2, 3, 8), (2, 4, 3, 5))
     """
 
+    _context_dim: int | None = None
+
     def __init__(
         self,
         num_heads: int,
@@ -121,8 +124,9 @@ class MultiHeadAttention(Composite):
         self.dropout = Dropout(dropout, dtype=self.dtype_policy, name="dropout")
 
     def build(self, x_shape: Shape, context_shape: Shape | None = None) -> None:
-        dim = sequence_width("x", x_shape)
+        dim = self._dim = sequence_width("x", x_shape)
         context_dim = dim if context_shape is None else sequence_width("context", context_shape)
+        self._context_dim = context_dim
         size = self._head_size = head_size(dim, self.num_heads, self.head_dim)
         self.query = dense(self, "query", dim, self.num_heads * size)
         self.key = dense(self, "key", context_dim, self.num_kv_heads * size)
@@ -155,6 +159,7 @@ class MultiHeadAttention(Composite):
         `x` may then have several consecutive rows, such as beams, for each row of the context.
         """
         self._require_built("project_context")
+        require_sequence("context", context, self._context_dim)
         mask = explicit_mask("context_mask", context, context_mask)
         return self._keys_and_values(context, mask, offset=0)
 
@@ -172,6 +177,7 @@ class MultiHeadAttention(Composite):
         training: bool | None = None,
         segment_ids: Tensor | None = None,
     ) -> Any:
+        require_sequence("x", x, self._dim)
         _check_combination(x, context, context_mask, cache, offset)
         is_plain = context is None and cache is None
         _check_segments(x, segment_ids, is_plain)

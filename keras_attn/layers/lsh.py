@@ -15,6 +15,7 @@ from keras_attn.checks import (
     Tensor,
     optional_positive_int,
     positive_int,
+    require_sequence,
     require_shape,
     sequence_width,
 )
@@ -115,7 +116,7 @@ class LSHAttention(SavesSeed, Composite):
 
     def build(self, x_shape: Shape, context_shape: Shape | None = None) -> None:
         _refuse(context=context_shape)
-        dim = sequence_width("x", x_shape)
+        dim = self._dim = sequence_width("x", x_shape)
         size = self._head_size = head_size(dim, self.num_heads, self.head_dim)
         self.query = dense(self, "query", dim, self.num_heads * size)
         self.value = dense(self, "value", dim, self.num_heads * size)
@@ -139,6 +140,7 @@ class LSHAttention(SavesSeed, Composite):
     ) -> Any:
         wants_weights = return_weights or recording.current() is not None
         _refuse(context=context, return_weights=wants_weights, offset=offset, **others)
+        require_sequence("x", x, self._dim)
         self._was_traced |= is_traced(x) and keras.backend.backend() != "torch"
         padding_mask = explicit_mask("padding_mask", x, padding_mask)
         (batch, length, dim), heads = ops.shape(x), self.num_heads

@@ -16,6 +16,7 @@ class Composite(keras.Layer):
     """A layer of parts. In Keras, freezing reaches no part that is made later, and is not saved."""
 
     trainable: bool
+    _dim: int | None = None  # The width that it was built for, unless a subclass built it.
 
     def _freeze_new_parts(self) -> None:
         if not self.trainable:  # The setter passes it on, but on TensorFlow only if it changes.

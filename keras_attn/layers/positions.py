@@ -84,8 +84,9 @@ class SinusoidalPositions(_Waves):
             raise ValueError(f"Sinusoidal positions need an even dim, not {input_shape[-1]}.")
 
     def call(self, x: Tensor, positions: Tensor | None = None, offset: Tensor = 0) -> Tensor:
+        dim = sequence_width("x", tuple(x.shape))
         positions = self._positions(x, positions, offset)
-        table = schemes.sinusoids(positions, x.shape[-1], self.interleaved, self.base)
+        table = schemes.sinusoids(positions, dim, self.interleaved, self.base)
         return x + ops.cast(table, x.dtype)
 
 
@@ -93,12 +94,14 @@ class _Tables(_Positions):
     """Trained vectors, for positions up to a limit."""
 
     max_length: int
+    _dim: int | None = None
     _limited_by = "max_length"
 
     def _look_up(self, positions: Tensor) -> Tensor:
         raise NotImplementedError
 
     def call(self, x: Tensor, positions: Tensor | None = None, offset: Tensor = 0) -> Tensor:
+        require_shape("x", x, (None, None, self._dim), "(batch, length, dim)", broadcast=False)
         too_long = (
             f"The input is too long for learned positions with `max_length={self.max_length}`. "
             f"Shorten it, raise `{self._limited_by}`, or use sinusoidal or rotary positions."
@@ -126,9 +129,10 @@ class LearnedPositions(_Tables):
         self.max_length = positive_int("max_length", max_length)
 
     def build(self, input_shape: Shape) -> None:
+        self._dim = sequence_width("x", input_shape)
         self.table = self.add_weight(
             name="table",
-            shape=(self.max_length, sequence_width("x", input_shape)),
+            shape=(self.max_length, self._dim),
             initializer=keras.initializers.RandomNormal(stddev=0.02),
         )
 
@@ -174,7 +178,7 @@ class AxialPositions(_Tables):
         self.max_length = math.prod(self.shape)
 
     def build(self, input_shape: Shape) -> None:
-        dim = sequence_width("x", input_shape)
+        dim = self._dim = sequence_width("x", input_shape)
         dims = self.dims or [len(part) for part in np.array_split(range(dim), len(self.shape))]
         if sum(dims) != dim or not all(dims):
             raise ValueError(f"`dims` must be positive and add up to the width, {dim}: {dims}.")
@@ -214,10 +218,13 @@ class RotaryPositions(_Waves):
         super().__init__(interleaved, base, **kwargs)
 
     def build(self, input_shape: Shape) -> None:
-        if len(input_shape) != 4 or (input_shape[-1] or 1) % 2:
+        self._check_shape(input_shape)
+
+    def _check_shape(self, shape: Shape) -> None:
+        if len(shape) != 4 or (shape[-1] or 1) % 2:
             raise ValueError(
                 "Rotary positions need (batch, length, heads, dim) with an even dim, not "
-                f"{tuple(input_shape)}. In attention, dim is `head_dim` or the width / `num_heads`."
+                f"{tuple(shape)}. In attention, dim is `head_dim` or the width / `num_heads`."
             )
 
     def call(self, x: Tensor, positions: Tensor | None = None, offset: Tensor = 0) -> Tensor:
@@ -225,6 +232,7 @@ class RotaryPositions(_Waves):
 
     def rotate(self, x: Tensor, positions: Tensor | None = None, offset: Tensor = 0) -> Tensor:
         """As calling the layer, but in the dtype of `x`, whatever the layer's own."""
+        self._check_shape(x.shape)
         positions = self._positions(x, positions, offset)
         return schemes.rotate(x, positions[:, :, None], self.interleaved, self.base)
 
@@ -245,6 +253,8 @@ class ScoreBias(_Positions):
         raise NotImplementedError
 
     def call(self, x: Tensor, offset: Tensor = 0) -> Tensor:
+        expected = (None, self.num_heads, None, None)
+        require_shape("x", x, expected, "(batch, heads, queries, keys)", broadcast=False)
         _, _, queries, keys = ops.shape(x)
         bias = self.bias(ops.arange(queries) + ops.cast(offset, "int32"), ops.arange(keys))
         return x + ops.cast(bias, x.dtype)

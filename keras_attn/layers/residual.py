@@ -6,7 +6,7 @@ from typing import Any
 import keras
 
 from keras_attn.backend.elementwise import normalize
-from keras_attn.checks import Shape, Tensor, fraction, require_shape
+from keras_attn.checks import Shape, Tensor, fraction, known, require_shape, require_width
 from keras_attn.layers.dropout import Dropout
 from keras_attn.layers.feed_forward import FeedForward
 from keras_attn.layers.padding import explicit_mask, with_mask
@@ -52,6 +52,8 @@ class AddNorm(Composite):
     (2, 5, 8)
     """
 
+    _rank: int | None = None
+
     def __init__(
         self,
         sublayer: keras.Layer,
@@ -77,6 +79,7 @@ class AddNorm(Composite):
             context = {} if context_shape is None else {"context": keras.KerasTensor(context_shape)}
             self.sublayer(keras.KerasTensor(x_shape, self.compute_dtype), **context)
         self.norm.build(x_shape)
+        self._rank, self._dim = len(x_shape), x_shape[-1]
         self._freeze_new_parts()
 
     def call(
@@ -96,8 +99,17 @@ class AddNorm(Composite):
         x = with_mask(x if self.norm_first else normalize(self.norm, x), mask)
         return (x, *extras) if extras else x
 
+    def _check_input(self, x: Tensor) -> None:
+        """What the norm needs; the sublayer decides about the rest."""
+        if self._rank is not None and isinstance(self.norm, keras.layers.LayerNormalization):
+            # It counts its axes from the front, and fixes them in `build`.
+            require_shape("x", x, (None,) * self._rank, "(batch, length, dim)", broadcast=False)
+        if known(x.shape[-1]):
+            require_width("x", x, self._dim)
+
     def _update(self, x: Tensor, training: bool | None, **arguments: Any) -> tuple[Any, ...]:
         """What is added to `x`, and whatever else the sublayer returns."""
+        self._check_input(x)
         if "training" in inspect.signature(self.sublayer.call).parameters:
             arguments["training"] = training
         if isinstance(self.sublayer, FeedForward):  # It works on each position alone.
