@@ -240,20 +240,22 @@ class RotaryPositions(_Waves):
 class ScoreBias(_Positions):
     """A layer that adds a function of distance to (batch, heads, queries, keys) scores."""
 
+    _built_heads: int | None = None  # Unless a subclass built it.
+
     def build(self, input_shape: Shape) -> None:
         if len(input_shape) != 4 or input_shape[1] is None:
             raise ValueError(
                 f"{type(self).__name__} takes scores of shape (batch, heads, queries, keys), not "
                 f"{tuple(input_shape)}. Usually it is given to attention as `positions`."
             )
-        self.num_heads = input_shape[1]
+        self.num_heads = self._built_heads = input_shape[1]
 
     def bias(self, queries: Tensor, keys: Tensor) -> Tensor:
         """The float32 (1, heads, queries, keys) bias for two vectors of positions."""
         raise NotImplementedError
 
     def call(self, x: Tensor, offset: Tensor = 0) -> Tensor:
-        expected = (None, self.num_heads, None, None)
+        expected = (None, self._built_heads, None, None)
         require_shape("x", x, expected, "(batch, heads, queries, keys)", broadcast=False)
         _, _, queries, keys = ops.shape(x)
         bias = self.bias(ops.arange(queries) + ops.cast(offset, "int32"), ops.arange(keys))

@@ -77,6 +77,18 @@ def test_a_subclass_may_make_the_weights_itself():
     assert_close(Ones(9)(x), x + 1)
 
 
+def test_a_subclass_of_a_bias_may_build_itself():
+    class Distance(ka.ALiBi):
+        def build(self, input_shape):
+            self.slope = self.add_weight((), "ones")
+
+        def bias(self, queries, keys):
+            return self.slope * keras.ops.cast(keys[None] - queries[:, None], "float32")[None, None]
+
+    x = normal(2, 3, 4, 4)
+    assert_close(Distance()(x), x + np.arange(4) - np.arange(4)[:, None])
+
+
 @pytest.mark.skipif(BACKEND != "tensorflow", reason="Only TensorFlow traces an unknown width.")
 @pytest.mark.parametrize("name", [name for name in ON_VECTORS if name not in ON_SCORES])
 def test_an_unknown_width_works_or_is_named(name):
