@@ -30,3 +30,12 @@ def unflatten(rows: Tensor, like: Tensor, *inner: int) -> Tensor:
         if None in outer and inner == (last,):
             return tf.reshape(rows, tf.shape(like))
     return ops.reshape(rows, (*ops.shape(like)[:-1], *inner))
+
+
+def with_rank(x: Tensor, rank: int) -> Tensor:
+    """If a TensorFlow graph does not know the rank of `x`, it checks for this one as it runs."""
+    if NAME != "tensorflow" or getattr(x.shape, "rank", 0) is not None:
+        return x
+    import tensorflow as tf
+
+    return tf.ensure_shape(x, [None] * rank)

@@ -30,6 +30,7 @@ from keras_attn.layers.parts import (
     as_rows,
     dense,
     head_size,
+    input_width,
     register,
     resolve_part,
     serialize_shared_part,
@@ -87,8 +88,6 @@ class MultiHeadAttention(Composite):
     ((2, 3, 8), (2, 4, 3, 5))
     """
 
-    _context_dim: int | None = None
-
     def __init__(
         self,
         num_heads: int,
@@ -124,9 +123,8 @@ class MultiHeadAttention(Composite):
         self.dropout = Dropout(dropout, dtype=self.dtype_policy, name="dropout")
 
     def build(self, x_shape: Shape, context_shape: Shape | None = None) -> None:
-        dim = self._dim = sequence_width("x", x_shape)
+        dim = sequence_width("x", x_shape)
         context_dim = dim if context_shape is None else sequence_width("context", context_shape)
-        self._context_dim = context_dim
         size = self._head_size = head_size(dim, self.num_heads, self.head_dim)
         self.query = dense(self, "query", dim, self.num_heads * size)
         self.key = dense(self, "key", context_dim, self.num_kv_heads * size)
@@ -159,7 +157,7 @@ class MultiHeadAttention(Composite):
         `x` may then have several consecutive rows, such as beams, for each row of the context.
         """
         self._require_built("project_context")
-        require_sequence("context", context, self._context_dim)
+        require_sequence("context", context, input_width(self.key))
         mask = explicit_mask("context_mask", context, context_mask)
         return self._keys_and_values(context, mask, offset=0)
 
@@ -177,7 +175,7 @@ class MultiHeadAttention(Composite):
         training: bool | None = None,
         segment_ids: Tensor | None = None,
     ) -> Any:
-        require_sequence("x", x, self._dim)
+        require_sequence("x", x, input_width(self.query))
         _check_combination(x, context, context_mask, cache, offset)
         is_plain = context is None and cache is None
         _check_segments(x, segment_ids, is_plain)

@@ -21,7 +21,7 @@ from keras_attn.checks import (
 from keras_attn.functional.chunks import map_chunks
 from keras_attn.layers import real_rows
 from keras_attn.layers.dropout import Dropout
-from keras_attn.layers.parts import Composite, as_rows, dense, register
+from keras_attn.layers.parts import Composite, as_rows, dense, input_width, register
 
 _BY_UNIT = (keras.activations.relu, keras.activations.gelu, keras.activations.silu)
 
@@ -64,7 +64,7 @@ class FeedForward(Composite):
         self.dropout = Dropout(dropout, dtype=self.dtype_policy, name="dropout")
 
     def build(self, input_shape: Shape) -> None:
-        dim = self._dim = sequence_width("x", input_shape)
+        dim = sequence_width("x", input_shape)
         self.up = dense(self, "up", dim, self.hidden_dim)
         self.gate = dense(self, "gate", dim, self.hidden_dim) if self.gated else None
         self.down = dense(self, "down", self.hidden_dim, dim)
@@ -73,7 +73,7 @@ class FeedForward(Composite):
         self._freeze_new_parts()
 
     def call(self, x: Tensor, training: bool | None = None) -> Tensor:
-        require_width("x", x, self._dim)
+        require_width("x", x, input_width(self.up))
         seed = self.dropout._draw_seed(training)
         rows = real_rows.apply(lambda rows: self._apply_by_chunks(rows, seed, training), as_rows(x))
         return unflatten(rows, x, x.shape[-1])

@@ -23,7 +23,15 @@ from keras_attn.functional import hashing
 from keras_attn.functional.chunks import count_blocks, widened
 from keras_attn.layers.dropout import Dropout, SavesSeed
 from keras_attn.layers.padding import explicit_mask, given_mask, with_mask
-from keras_attn.layers.parts import Composite, as_rows, dense, head_size, register, spec_like
+from keras_attn.layers.parts import (
+    Composite,
+    as_rows,
+    dense,
+    head_size,
+    input_width,
+    register,
+    spec_like,
+)
 
 _SETTINGS = (
     "num_heads",
@@ -116,7 +124,7 @@ class LSHAttention(SavesSeed, Composite):
 
     def build(self, x_shape: Shape, context_shape: Shape | None = None) -> None:
         _refuse(context=context_shape)
-        dim = self._dim = sequence_width("x", x_shape)
+        dim = sequence_width("x", x_shape)
         size = self._head_size = head_size(dim, self.num_heads, self.head_dim)
         self.query = dense(self, "query", dim, self.num_heads * size)
         self.value = dense(self, "value", dim, self.num_heads * size)
@@ -140,7 +148,7 @@ class LSHAttention(SavesSeed, Composite):
     ) -> Any:
         wants_weights = return_weights or recording.current() is not None
         _refuse(context=context, return_weights=wants_weights, offset=offset, **others)
-        require_sequence("x", x, self._dim)
+        require_sequence("x", x, input_width(self.query))
         self._was_traced |= is_traced(x) and keras.backend.backend() != "torch"
         padding_mask = explicit_mask("padding_mask", x, padding_mask)
         (batch, length, dim), heads = ops.shape(x), self.num_heads

@@ -16,7 +16,6 @@ class Composite(keras.Layer):
     """A layer of parts. In Keras, freezing reaches no part that is made later, and is not saved."""
 
     trainable: bool
-    _dim: int | None = None  # The width that it was built for, unless a subclass built it.
 
     def _freeze_new_parts(self) -> None:
         if not self.trainable:  # The setter passes it on, but on TensorFlow only if it changes.
@@ -92,6 +91,12 @@ def dense(owner: keras.Layer, name: str, inputs: int, outputs: int) -> keras.Lay
     )
     layer.build((None, None, inputs))
     return layer
+
+
+def input_width(projection: keras.Layer) -> int | None:
+    """The last size that it takes. A subclass may have put in a layer that does not say."""
+    axes: dict[int, int] = getattr(getattr(projection, "input_spec", None), "axes", {})
+    return axes.get(-1)
 
 
 def head_size(dim: int, num_heads: int, head_dim: int | None) -> int:

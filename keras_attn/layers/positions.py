@@ -10,18 +10,27 @@ from keras import ops
 
 from keras_attn.backend.guards import guard, has_made_up_sizes
 from keras_attn.backend.kernels import take_rows
-from keras_attn.backend.shapes import size_of
+from keras_attn.backend.shapes import size_of, with_rank
 from keras_attn.checks import (
     Shape,
     Tensor,
     dtype_of,
     known,
     positive_int,
+    require_sequence,
     require_shape,
     sequence_width,
 )
 from keras_attn.functional import positions as schemes
 from keras_attn.layers.parts import register, spec_like
+
+
+def _require_addable(x: Tensor, added: Tensor, axis: int, axes: str) -> None:
+    """Compares one axis, counted from the end. A size of 1 broadcasts, on either side."""
+    expected: list[int | None] = [None] * len(x.shape)
+    if len(added.shape) >= -axis and added.shape[axis] != 1:
+        expected[axis] = added.shape[axis]
+    require_shape("x", x, tuple(expected), axes, broadcast=True)
 
 
 class _Positions(keras.Layer):
@@ -94,14 +103,14 @@ class _Tables(_Positions):
     """Trained vectors, for positions up to a limit."""
 
     max_length: int
-    _dim: int | None = None
     _limited_by = "max_length"
 
     def _look_up(self, positions: Tensor) -> Tensor:
         raise NotImplementedError
 
     def call(self, x: Tensor, positions: Tensor | None = None, offset: Tensor = 0) -> Tensor:
-        require_shape("x", x, (None, None, self._dim), "(batch, length, dim)", broadcast=False)
+        x = with_rank(x, 3)
+        require_sequence("x", x, None)
         too_long = (
             f"The input is too long for learned positions with `max_length={self.max_length}`. "
             f"Shorten it, raise `{self._limited_by}`, or use sinusoidal or rotary positions."
@@ -111,7 +120,9 @@ class _Tables(_Positions):
             raise ValueError(f"{too_long} Its length is {length}.")
         positions = self._positions(x, positions, offset)
         inside = ops.clip(positions, 0, self.max_length - 1)
-        return x + guard(self._look_up(inside), inside == positions, too_long)
+        vectors = guard(self._look_up(inside), inside == positions, too_long)
+        _require_addable(x, vectors, -1, "(batch, length, dim)")
+        return x + vectors
 
 
 @register
@@ -129,10 +140,9 @@ class LearnedPositions(_Tables):
         self.max_length = positive_int("max_length", max_length)
 
     def build(self, input_shape: Shape) -> None:
-        self._dim = sequence_width("x", input_shape)
         self.table = self.add_weight(
             name="table",
-            shape=(self.max_length, self._dim),
+            shape=(self.max_length, sequence_width("x", input_shape)),
             initializer=keras.initializers.RandomNormal(stddev=0.02),
         )
 
@@ -178,7 +188,7 @@ class AxialPositions(_Tables):
         self.max_length = math.prod(self.shape)
 
     def build(self, input_shape: Shape) -> None:
-        dim = self._dim = sequence_width("x", input_shape)
+        dim = sequence_width("x", input_shape)
         dims = self.dims or [len(part) for part in np.array_split(range(dim), len(self.shape))]
         if sum(dims) != dim or not all(dims):
             raise ValueError(f"`dims` must be positive and add up to the width, {dim}: {dims}.")
@@ -240,25 +250,24 @@ class RotaryPositions(_Waves):
 class ScoreBias(_Positions):
     """A layer that adds a function of distance to (batch, heads, queries, keys) scores."""
 
-    _built_heads: int | None = None  # Unless a subclass built it.
-
     def build(self, input_shape: Shape) -> None:
         if len(input_shape) != 4 or input_shape[1] is None:
             raise ValueError(
                 f"{type(self).__name__} takes scores of shape (batch, heads, queries, keys), not "
                 f"{tuple(input_shape)}. Usually it is given to attention as `positions`."
             )
-        self.num_heads = self._built_heads = input_shape[1]
+        self.num_heads = input_shape[1]
 
     def bias(self, queries: Tensor, keys: Tensor) -> Tensor:
         """The float32 (1, heads, queries, keys) bias for two vectors of positions."""
         raise NotImplementedError
 
     def call(self, x: Tensor, offset: Tensor = 0) -> Tensor:
-        expected = (None, self._built_heads, None, None)
-        require_shape("x", x, expected, "(batch, heads, queries, keys)", broadcast=False)
+        axes = "(batch, heads, queries, keys)"
+        require_shape("x", x, (None,) * 4, axes, broadcast=False)
         _, _, queries, keys = ops.shape(x)
         bias = self.bias(ops.arange(queries) + ops.cast(offset, "int32"), ops.arange(keys))
+        _require_addable(x, bias, -3, axes)
         return x + ops.cast(bias, x.dtype)
 
 

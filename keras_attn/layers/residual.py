@@ -6,6 +6,8 @@ from typing import Any
 import keras
 
 from keras_attn.backend.elementwise import normalize
+from keras_attn.backend.guards import guard
+from keras_attn.backend.shapes import size_of
 from keras_attn.checks import Shape, Tensor, fraction, known, require_shape, require_width
 from keras_attn.layers.dropout import Dropout
 from keras_attn.layers.feed_forward import FeedForward
@@ -52,7 +54,7 @@ class AddNorm(Composite):
     (2, 5, 8)
     """
 
-    _rank: int | None = None
+    _built_for: Shape = ()  # Unless a subclass built it.
 
     def __init__(
         self,
@@ -79,7 +81,7 @@ class AddNorm(Composite):
             context = {} if context_shape is None else {"context": keras.KerasTensor(context_shape)}
             self.sublayer(keras.KerasTensor(x_shape, self.compute_dtype), **context)
         self.norm.build(x_shape)
-        self._rank, self._dim = len(x_shape), x_shape[-1]
+        self._built_for = tuple(x_shape)
         self._freeze_new_parts()
 
     def call(
@@ -101,15 +103,26 @@ class AddNorm(Composite):
 
     def _check_input(self, x: Tensor) -> None:
         """What the norm needs; the sublayer decides about the rest."""
-        if self._rank is not None and isinstance(self.norm, keras.layers.LayerNormalization):
+        if self._built_for and type(self.norm).call is keras.layers.LayerNormalization.call:
             # It counts its axes from the front, and fixes them in `build`.
-            require_shape("x", x, (None,) * self._rank, "(batch, length, dim)", broadcast=False)
+            any_sizes = (None,) * len(self._built_for)
+            require_shape("x", x, any_sizes, "(batch, length, dim)", broadcast=False)
         if known(x.shape[-1]):
-            require_width("x", x, self._dim)
+            require_width("x", x, self._norm_width())
+
+    def _norm_width(self) -> int | None:
+        """The width that the norm's weights are for, if they are for one."""
+        last = tuple(self._built_for)[-1:]
+        has_width = last and any(tuple(each.shape)[-1:] == last for each in self.norm.weights)
+        return last[0] if has_width else None
 
     def _update(self, x: Tensor, training: bool | None, **arguments: Any) -> tuple[Any, ...]:
         """What is added to `x`, and whatever else the sublayer returns."""
         self._check_input(x)
+        if x.shape[-1] is None and (width := self._norm_width()):  # A width of 1 would broadcast.
+            message = f"`x` must have the last size that this layer was built for, {width}."
+            checked = guard(x, size_of(x, -1) == width, message)
+            x = with_mask(checked, explicit_mask("padding_mask", x, None))
         if "training" in inspect.signature(self.sublayer.call).parameters:
             arguments["training"] = training
         if isinstance(self.sublayer, FeedForward):  # It works on each position alone.

@@ -12,6 +12,7 @@ ON_VECTORS = [name for name in CASES if not name.startswith(("Token", "Patch", "
 ANY_RANK = ("FeedForward", "AddNorm")
 ANY_WIDTH = ("SinusoidalPositions", "RotaryPositions")
 ON_SCORES = ("ALiBi", "RelativeBias")
+ADDS_A_TABLE = ("LearnedPositions", "AxialPositions", *ON_SCORES)
 NAMES_THE_SHAPE = r"(`x`|`context`|Rotary positions) (must have|has|need) "
 
 
@@ -34,9 +35,53 @@ def test_another_width_or_number_of_heads_is_refused(name):
     layer, inputs = built(name)
     axis = 1 if name in ON_SCORES else -1
     for index, x in enumerate(inputs):
-        for wrong in (x.take([0], axis), x.repeat(2, axis)):
+        for wrong in (x.repeat(2, axis), *([] if name in ADDS_A_TABLE else [x.take([0], axis)])):
             with pytest.raises(ValueError, match=NAMES_THE_SHAPE):
                 layer(*inputs[:index], wrong, *inputs[index + 1 :])
+
+
+@pytest.mark.parametrize("name", ADDS_A_TABLE)
+def test_a_size_of_one_broadcasts_against_a_table(name):
+    layer, (x,) = built(name)
+    zeros = np.zeros_like(x).take([0], 1 if name in ON_SCORES else -1)
+    assert_close(layer(zeros), array(layer(x)) - x)
+
+
+def test_a_bias_for_one_head_serves_all():
+    layer, x = ka.RelativeBias(), normal(2, 4, 5, 5)
+    bias = array(layer(np.zeros((1, 1, 5, 5), "float32")))
+    assert_close(layer(x), x + bias)
+
+
+def test_a_norm_without_weights_takes_any_width():
+    layer = ka.AddNorm(keras.layers.Activation("tanh"), norm=keras.layers.UnitNormalization())
+    for x in (normal(2, 5, 8), normal(2, 5, 16)):
+        assert_close(layer(x), x + np.tanh(x / np.linalg.norm(x, axis=-1, keepdims=True)))
+
+
+def test_a_layer_norm_with_its_own_call_decides_about_the_rank():
+    class Gain(keras.layers.LayerNormalization):
+        def call(self, x):
+            return x * self.gamma + self.beta
+
+    layer, x = ka.AddNorm(ka.FeedForward(8), norm=Gain()), normal(2, 5, 8)
+    expected = array(layer(x))[:, 0]
+    assert_close(layer(x[:, 0]), expected)
+
+
+def test_a_subclass_may_replace_a_projection():
+    class Wide(ka.MultiHeadAttention):
+        def build(self, x_shape, context_shape):
+            super().build(x_shape)
+            self.key, self.value = keras.layers.Dense(8), keras.layers.Dense(8)
+            self.key.build(context_shape)
+            self.value.build(context_shape)
+
+    inputs, ours, plain = (normal(2, 5, 8), normal(2, 3, 12)), Wide(2), ka.MultiHeadAttention(2)
+    ours(*inputs), plain(*inputs)
+    for name in ("query", "key", "value", "merge"):
+        getattr(ours, name).set_weights(getattr(plain, name).get_weights())
+    assert_close(ours(*inputs), plain(*inputs))
 
 
 def test_a_layer_norm_is_not_applied_to_another_axis():
@@ -103,6 +148,21 @@ def test_an_unknown_width_works_or_is_named(name):
         or name == "Decoder"
     ):
         assert_close(traced(x), layer(x, *context))
+        if name not in ADDS_A_TABLE:
+            with pytest.raises(tf.errors.InvalidArgumentError, match="`x` must have the last size"):
+                traced(x[..., :1])
     else:
         with pytest.raises(ValueError, match=NAMES_THE_SHAPE):
             traced(x)
+
+
+@pytest.mark.skipif(BACKEND != "tensorflow", reason="Only TensorFlow traces an unknown rank.")
+@pytest.mark.parametrize("name", ["LearnedPositions", "AxialPositions"])
+def test_a_table_checks_an_unknown_rank_as_it_runs(name):
+    import tensorflow as tf
+
+    layer, (x,) = built(name)
+    traced = tf.function(lambda x: layer(x), input_signature=[tf.TensorSpec(None)])
+    assert_close(traced(x), layer(x))
+    with pytest.raises(tf.errors.InvalidArgumentError, match="not compatible"):
+        traced(x[None])
