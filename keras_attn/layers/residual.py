@@ -134,7 +134,8 @@ class AddNorm(Composite):
         require_shape("sublayer(x)", update, tuple(x.shape), "(batch, length, dim)", False)
         update = self.dropout(keras.ops.cast(update, x.dtype), training=training)
         if training and self.skip is not None:
-            update = update * self.skip(keras.ops.ones_like(update[:, :1, :1]), training=True)
+            one_each = update[(slice(None), *[slice(1)] * (len(update.shape) - 1))]
+            update = update * self.skip(keras.ops.ones_like(one_each), training=True)
         return update, *extras
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:

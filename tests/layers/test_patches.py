@@ -50,10 +50,12 @@ def test_no_pixel_is_dropped_silently():
         ka.PatchEmbedding(4, 8)(keras.Input((None, None, 3)))
 
 
-def test_stochastic_depth_skips_whole_examples():
-    layer, x = ka.AddNorm(ka.FeedForward(8), stochastic_depth=0.25), normal(2000, 3, 4)
+@pytest.mark.parametrize("shape", [(3, 4), (4,), (2, 3, 4)])
+def test_stochastic_depth_skips_whole_examples(shape):
+    sublayer = ka.FeedForward(8) if len(shape) == 2 else keras.layers.Dense(4)
+    layer, x = ka.AddNorm(sublayer, stochastic_depth=0.25), normal(2000, *shape)
     update, noisy = array(layer(x)) - x, array(layer(x, training=True)) - x
-    skipped = ~noisy.any(axis=(1, 2))
+    skipped = ~noisy.reshape(2000, -1).any(axis=1)
     assert skipped.mean() == pytest.approx(0.25, abs=0.04)
     assert_close(noisy[~skipped], update[~skipped] / 0.75)
 
