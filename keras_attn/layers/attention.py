@@ -24,6 +24,7 @@ from keras_attn.functional.paths import Scoring, attend, attend_at_once
 from keras_attn.layers import real_rows
 from keras_attn.layers.cache import Cache, empty_cache, write_cache
 from keras_attn.layers.dropout import Dropout
+from keras_attn.layers.offsets import shared_offset
 from keras_attn.layers.padding import explicit_mask, given_mask, with_mask
 from keras_attn.layers.parts import (
     Composite,
@@ -79,7 +80,8 @@ class MultiHeadAttention(Composite):
         bias: Added to the scores: (batch, heads, queries, keys). Axes of size 1 broadcast.
         cache: From `init_cache`. The result is then `(output, new_cache)`, and the keys of
             `attention_mask` and `bias` are all the cache's slots.
-        offset: The position of the first token of `x`. Required with a cache.
+        offset: The position of the first token of `x`. Required with a cache. With one, it is a
+            single integer; self-attention without one also takes (batch,) of them.
         return_weights: Append the (batch, heads, queries, keys) weights, before dropout.
 
     >>> x, context = np.ones((2, 3, 8), "float32"), np.ones((2, 5, 8), "float32")
@@ -186,6 +188,10 @@ class MultiHeadAttention(Composite):
             )
         padding_mask = explicit_mask("padding_mask", x, padding_mask)
         start = ops.cast(0 if offset is None else offset, "int32")
+        by_place = self.causal or self.window is not None or isinstance(self.positions, ScoreBias)
+        first_query = 0  # Where only a rotation uses `offset`, each row may have its own.
+        if cache is not None or (context is not None and by_place):
+            start = first_query = shared_offset(start)
         if context is None:
             source = self._keys_and_values(x, padding_mask, start)
         elif isinstance(context, dict):
@@ -195,7 +201,7 @@ class MultiHeadAttention(Composite):
         if cache is not None:
             source = cache = write_cache(cache, source, start)
 
-        queries = ops.arange(size_of(x, 1)) + (0 if is_plain else start)
+        queries = ops.arange(size_of(x, 1)) + first_query
         q = self._project(self.query, x, self.num_heads, start)
         if isinstance(context, dict):
             q, queries = self._beams_as_queries(q, queries, x, source)

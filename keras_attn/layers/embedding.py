@@ -29,8 +29,9 @@ class TokenEmbedding(Composite):
         dropout: The rate, applied after the positions.
 
     Call arguments: `positions`, (batch, length) integers that replace 0, 1, 2, ...; and `offset`,
-    which is added to them. `logits` is the output projection, tied to the same table.
-    `zoo.WordVectors` makes one that starts from GloVe, word2vec or fastText vectors.
+    one integer or (batch,) of them, which is added to them. `logits` is the output projection, tied
+    to the same table. `zoo.WordVectors` makes one that starts from GloVe, word2vec or fastText
+    vectors.
 
     >>> embed = ka.TokenEmbedding(vocab_size=100, dim=8, positions="sinusoidal")
     >>> vectors = embed(np.array([[5, 6, 0]]))

@@ -22,6 +22,7 @@ from keras_attn.checks import (
     sequence_width,
 )
 from keras_attn.functional import positions as schemes
+from keras_attn.layers.offsets import offset_by_row, shared_offset
 from keras_attn.layers.parts import register, spec_like
 
 
@@ -48,13 +49,14 @@ class _Positions(keras.Layer):
 
     def _positions(self, x: Tensor, positions: Tensor | None, offset: Tensor) -> Tensor:
         """(batch or 1, length) integers for a tensor of shape (batch, length, ...)."""
+        offset = offset_by_row(x, offset)
         if positions is None:
-            return ops.arange(size_of(x, 1), dtype="int32")[None] + ops.cast(offset, "int32")
+            return ops.arange(size_of(x, 1), dtype="int32")[None] + offset
         if "int" not in dtype_of(positions):
             raise ValueError(f"`positions` must be integers, not {dtype_of(positions)}.")
         require_shape("positions", positions, (x.shape[0], None), "(batch, length)", broadcast=True)
         require_shape("positions", positions, (None, x.shape[1]), "(batch, length)", False)
-        return ops.cast(positions, "int32") + ops.cast(offset, "int32")
+        return ops.cast(positions, "int32") + offset
 
 
 class _Waves(_Positions):
@@ -79,7 +81,7 @@ class SinusoidalPositions(_Waves):
         base: The longest wavelength, over 2 pi.
 
     Call arguments: `positions`, (batch, length) integers that replace 0, 1, 2, ...; and `offset`,
-    which is added to them.
+    one integer or (batch,) of them, which is added to them.
 
     >>> tuple(ka.SinusoidalPositions()(np.zeros((2, 5, 8), "float32")).shape)
     (2, 5, 8)
@@ -266,7 +268,7 @@ class ScoreBias(_Positions):
         axes = "(batch, heads, queries, keys)"
         require_shape("x", x, (None,) * 4, axes, broadcast=False)
         _, _, queries, keys = ops.shape(x)
-        bias = self.bias(ops.arange(queries) + ops.cast(offset, "int32"), ops.arange(keys))
+        bias = self.bias(ops.arange(queries) + shared_offset(offset), ops.arange(keys))
         _require_addable(x, bias, -3, axes)
         return x + ops.cast(bias, x.dtype)
 

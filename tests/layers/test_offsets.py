@@ -1,0 +1,82 @@
+"""An offset for each row is that row's own, or is refused. It is never spread over the tokens."""
+
+import numpy as np
+import pytest
+
+import keras_attn as ka
+from tests.helpers import BACKEND, array, assert_close, normal
+
+OFFSETS = np.array([3, 0, 7, 1], "int32")
+BY_ROW = {
+    "sinusoidal": lambda n: (ka.SinusoidalPositions(), normal(4, n, 8)),
+    "learned": lambda n: (ka.LearnedPositions(16), normal(4, n, 8)),
+    "axial": lambda n: (ka.AxialPositions((4, 4)), normal(4, n, 8)),
+    "rotary": lambda n: (ka.RotaryPositions(), normal(4, n, 2, 8)),
+    "embedding": lambda n: (ka.TokenEmbedding(9, 8, "sinusoidal"), np.ones((4, n), "int32")),
+    "self": lambda n: (ka.MultiHeadAttention(2, positions="rotary", causal=True), normal(4, n, 8)),
+    "cross": lambda n: (
+        ka.MultiHeadAttention(2, positions="rotary"),
+        normal(4, n, 8),
+        normal(4, 6, 8),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", BY_ROW)
+@pytest.mark.parametrize("length", [1, 4, 5])  # The first two broadcast against the batch.
+def test_each_row_has_its_own_offset(name, length):
+    layer, *inputs = BY_ROW[name](length)
+    alone = [
+        array(layer(*(x[[row]] for x in inputs), offset=int(offset)))[0]
+        for row, offset in enumerate(OFFSETS)
+    ]
+    for offsets in (OFFSETS, OFFSETS[:, None]):
+        assert_close(layer(*inputs, offset=offsets), np.stack(alone))
+
+
+@pytest.mark.parametrize("name", BY_ROW)
+def test_offsets_must_be_as_many_as_the_rows(name):
+    layer, *inputs = BY_ROW[name](5)
+    for wrong in (np.arange(5), OFFSETS[:, None, None]):
+        with pytest.raises(ValueError, match=r"`offset` must have shape \(batch,\)"):
+            layer(*inputs, offset=wrong)
+
+
+def with_one_offset(name):
+    x = normal(4, 4, 8)
+    if name in ("ALiBi", "RelativeBias"):
+        layer, scores = getattr(ka, name)(), normal(4, 2, 4, 4)
+        layer(scores)
+        return lambda offset: layer(scores, offset=offset)
+    settings = {"causal": {"causal": True}, "window": {"window": 2}, "bias": {"positions": "alibi"}}
+    layer = ka.MultiHeadAttention(2, **settings.get(name, {}))
+    layer(x)
+    if name == "cache":
+        return lambda offset: layer(x, cache=layer.init_cache(4, 12), offset=offset)[0]
+    return lambda offset: layer(x, x, offset=offset)
+
+
+@pytest.mark.parametrize("name", ["ALiBi", "RelativeBias", "causal", "window", "bias", "cache"])
+def test_where_rows_share_their_places_there_is_one_offset(name):
+    call = with_one_offset(name)
+    assert_close(call(np.array([2])), call(2))
+    for wrong in (OFFSETS, OFFSETS[:, None]):
+        with pytest.raises(ValueError, match="one number for all rows"):
+            call(wrong)
+
+
+@pytest.mark.skipif(BACKEND != "tensorflow", reason="Only TensorFlow traces an unknown shape.")
+@pytest.mark.parametrize("shape", [None, (None,)])
+def test_a_graph_counts_the_offsets_as_it_runs(shape):
+    import tensorflow as tf
+
+    call, (layer, x) = with_one_offset("causal"), BY_ROW["sinusoidal"](4)
+    signature = [tf.TensorSpec(shape, "int32")]
+    shared = tf.function(call, input_signature=signature)
+    assert_close(shared([2]), call(2))
+    with pytest.raises(tf.errors.InvalidArgumentError, match="one number for all rows"):
+        shared(OFFSETS)
+    expected = layer(x, offset=OFFSETS[:, None])
+    by_row = tf.function(lambda offset: layer(x, offset=offset), input_signature=signature)
+    assert_close(by_row(OFFSETS), expected)
+    assert_close(by_row([2] if shape else 2), layer(x, offset=2))
