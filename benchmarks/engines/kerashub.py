@@ -40,6 +40,7 @@ def classify(pixels):
 
 
 def train(batches):
+    keras.utils.set_random_seed(0)
     names = ("source_ids", "target_ids")
     inputs = {name: keras.Input((None,), dtype="int32", name=name) for name in names}
     start = keras.initializers.RandomNormal(stddev=e.DIM**-0.5)
@@ -62,6 +63,7 @@ def train(batches):
 
 
 def train_vit(batches):
+    keras.utils.set_random_seed(0)
     size = e.SMALL_VIT
     backbone = keras_hub.models.ViTBackbone(
         (size["image"], size["image"], 3),

@@ -38,6 +38,7 @@ def embed(texts):
 
 
 def train(batches):
+    keras.utils.set_random_seed(0)
     config = zoo.TranslatorConfig(
         vocab_size=e.VOCAB,
         encoder_layers=e.LAYERS,
@@ -58,6 +59,7 @@ def classify(pixels):
 
 
 def train_vit(batches):
+    keras.utils.set_random_seed(0)
     size = e.SMALL_VIT
     config = zoo.ViTConfig(
         image_size=size["image"],

@@ -69,11 +69,13 @@ class Translator(nn.Module):
 
 
 def train(batches):
+    torch.manual_seed(0)
     model = Translator()
     return _epoch(model, model, batches, ignored=0)
 
 
 def train_vit(batches):
+    torch.manual_seed(0)
     size = e.SMALL_VIT
     config = transformers.ViTConfig(
         image_size=size["image"],
