@@ -129,7 +129,7 @@ class EncoderBlock(_Block):
 
     def _first_token(self, x: Tensor, mask: Tensor | None, training: bool | None) -> Tensor:
         """The (batch, 1, dim) start of the output: that token, with all tokens as its context."""
-        self.attention._check_input(x)
+        x = self.attention._checked(x)
         context = normalize(self.attention.norm, x) if self.attention.norm_first else x
         first = self.attention(x[:, :1], context, training=training, **given(context_mask=mask))
         return self.feed_forward(first, training=training)

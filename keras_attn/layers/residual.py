@@ -101,28 +101,28 @@ class AddNorm(Composite):
         x = with_mask(x if self.norm_first else normalize(self.norm, x), mask)
         return (x, *extras) if extras else x
 
-    def _check_input(self, x: Tensor) -> None:
-        """What the norm needs; the sublayer decides about the rest."""
-        if self._built_for and type(self.norm).call is keras.layers.LayerNormalization.call:
+    def _checked(self, x: Tensor) -> Tensor:
+        """`x`, if it suits the norm; the sublayer decides about the rest."""
+        if not self._built_for:
+            return x
+        if type(self.norm).call is keras.layers.LayerNormalization.call:
             # It counts its axes from the front, and fixes them in `build`.
             any_sizes = (None,) * len(self._built_for)
             require_shape("x", x, any_sizes, "(batch, length, dim)", broadcast=False)
-        if known(x.shape[-1]):
-            require_width("x", x, self._norm_width())
-
-    def _norm_width(self) -> int | None:
-        """The width that the norm's weights are for, if they are for one."""
-        last = tuple(self._built_for)[-1:]
-        has_width = last and any(tuple(each.shape)[-1:] == last for each in self.norm.weights)
-        return last[0] if has_width else None
+        size, width = x.shape[-1], self._built_for[-1]
+        if size == width or all(tuple(each.shape)[-1:] != (width,) for each in self.norm.weights):
+            return x
+        if size is None:  # As the graph runs, a width of 1 would broadcast.
+            message = f"`x` must have the last size that this layer was built for, {width}."
+            checked = guard(x, size_of(x, -1) == width, message)
+            return with_mask(checked, explicit_mask("padding_mask", x, None))
+        if known(size):
+            require_width("x", x, width)
+        return x
 
     def _update(self, x: Tensor, training: bool | None, **arguments: Any) -> tuple[Any, ...]:
         """What is added to `x`, and whatever else the sublayer returns."""
-        self._check_input(x)
-        if x.shape[-1] is None and (width := self._norm_width()):  # A width of 1 would broadcast.
-            message = f"`x` must have the last size that this layer was built for, {width}."
-            checked = guard(x, size_of(x, -1) == width, message)
-            x = with_mask(checked, explicit_mask("padding_mask", x, None))
+        x = self._checked(x)
         if "training" in inspect.signature(self.sublayer.call).parameters:
             arguments["training"] = training
         if isinstance(self.sublayer, FeedForward):  # It works on each position alone.
