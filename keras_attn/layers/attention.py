@@ -80,8 +80,8 @@ class MultiHeadAttention(Composite):
         bias: Added to the scores: (batch, heads, queries, keys). Axes of size 1 broadcast.
         cache: From `init_cache`. The result is then `(output, new_cache)`, and the keys of
             `attention_mask` and `bias` are all the cache's slots.
-        offset: The position of the first token of `x`. Required with a cache. With one, it is a
-            single integer; self-attention without one also takes (batch,) of them.
+        offset: The position of the first token of `x`. A cache requires it, as one integer.
+            Self-attention without a cache also takes (batch,) of them.
         return_weights: Append the (batch, heads, queries, keys) weights, before dropout.
 
     >>> x, context = np.ones((2, 3, 8), "float32"), np.ones((2, 5, 8), "float32")
