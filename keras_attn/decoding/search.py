@@ -89,7 +89,8 @@ def sample(
     """
     check_sampling(temperature, top_k, top_p)
     task = loop.task_for(step, state, start_ids, max_length, end_id, limits)
-    draws = keras.random.uniform((ops.shape(start_ids)[0], max_length), dtype="float32", seed=seed)
+    shape = (ops.shape(task.start_ids)[0], task.max_length)
+    draws = keras.random.uniform(shape, dtype="float32", seed=seed)
     return extend(task, sampler(temperature, top_k, top_p), draws)
 
 
