@@ -5,7 +5,10 @@ from typing import Any
 from keras import ops
 
 from keras_attn.backend import NAME
-from keras_attn.checks import Tensor
+from keras_attn.checks import Tensor, dtype_of
+
+# From these on, a type has gaps between whole numbers.
+_EXACT_BELOW = {"bfloat16": 2**8, "float16": 2**11}
 
 
 def guard(value: Tensor, valid: Tensor, message: str) -> Tensor:
@@ -25,6 +28,21 @@ def guard(value: Tensor, valid: Tensor, message: str) -> Tensor:
         with tf.control_dependencies([tf.debugging.Assert(valid, [message])]):
             return value + poison
     return value + poison
+
+
+def guard_whole(value: Tensor, name: str, numbers: Tensor) -> Tensor:
+    """As `guard`, for `numbers` that are used as integers. A cast would drop their fractions."""
+    if numbers is None or isinstance(numbers, int):
+        return value
+    numbers = ops.convert_to_tensor(numbers)
+    if "float" not in (dtype := dtype_of(numbers)):
+        return value
+    numbers, limit = ops.cast(numbers, "float32"), _EXACT_BELOW.get(dtype, 2**24)
+    return guard(
+        value,
+        ops.logical_and(ops.floor(numbers) == numbers, ops.abs(numbers) < limit),
+        f"`{name}` must be whole, and as {dtype} below {limit}. Pass integers.",
+    )
 
 
 def is_traced(x: Any) -> bool:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import keras
 from keras import ops
 
+from keras_attn.backend.guards import guard_whole
 from keras_attn.backend.kernels import take_rows
 from keras_attn.backend.shapes import size_of
 from keras_attn.checks import Tensor, positive_int
@@ -49,12 +50,18 @@ def task_for(
     """Checks the arguments of a public search."""
     if not ops.is_tensor(max_length):
         max_length = positive_int("max_length", max_length)
-    start_ids = ops.cast(ops.convert_to_tensor(start_ids), "int32")
+    given = ops.convert_to_tensor(start_ids)
+    start_ids = ops.cast(given, "int32")
     if len(start_ids.shape) != 1:
         raise ValueError(f"`start_ids` must have shape (batch,), not {tuple(start_ids.shape)}.")
     longest = ops.zeros_like(start_ids) + max_length
     limits = longest if limits is None else ops.minimum(ops.cast(limits, "int32"), longest)
-    return Task(lambda *x: step(*x[:3]), state, (), start_ids, max_length, end_id, limits)
+
+    def checked_step(tokens: Tensor, index: Tensor, state: Any, _: Any) -> tuple[Tensor, Any]:
+        logits, state = step(tokens, index, state)
+        return guard_whole(ops.cast(logits, "float32"), "start_ids", given), state
+
+    return Task(checked_step, state, (), start_ids, max_length, end_id, limits)
 
 
 def run(task: Task, advance: Callable[[Tensor, Progress], Progress], live: Any, found: Any) -> Any:

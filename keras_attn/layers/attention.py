@@ -7,6 +7,7 @@ import keras
 from keras import ops
 
 from keras_attn import recording
+from keras_attn.backend.guards import guard_whole
 from keras_attn.backend.shapes import size_of, unflatten
 from keras_attn.checks import (
     Shape,
@@ -237,7 +238,7 @@ class MultiHeadAttention(Composite):
             weights = ops.swapaxes(ops.reshape(ops.swapaxes(weights, 1, 2), by_row), 1, 2)
             extras += [weights] if return_weights else []
             self._record(weights, context is not None, padding_mask, source.get("mask"))
-        output = with_mask(output, padding_mask)
+        output = with_mask(guard_whole(output, "offset", offset), padding_mask)
         return (output, *extras) if extras else output
 
     def _record(self, weights: Tensor, is_cross: bool, *masks: Tensor | None) -> None:

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_attn.backend.guards import guard, has_made_up_sizes
+from keras_attn.backend.guards import guard, guard_whole, has_made_up_sizes
 from keras_attn.backend.kernels import take_rows
 from keras_attn.backend.shapes import size_of, with_rank
 from keras_attn.checks import (
@@ -98,7 +98,7 @@ class SinusoidalPositions(_Waves):
         dim = sequence_width("x", tuple(x.shape))
         positions = self._positions(x, positions, offset)
         table = schemes.sinusoids(positions, dim, self.interleaved, self.base)
-        return x + ops.cast(table, x.dtype)
+        return x + guard_whole(ops.cast(table, x.dtype), "offset", offset)
 
 
 class _Tables(_Positions):
@@ -124,7 +124,7 @@ class _Tables(_Positions):
         inside = ops.clip(positions, 0, self.max_length - 1)
         vectors = guard(self._look_up(inside), inside == positions, too_long)
         _require_addable(x, vectors, -1, "(batch, length, dim)")
-        return x + vectors
+        return x + guard_whole(vectors, "offset", offset)
 
 
 @register
@@ -246,6 +246,7 @@ class RotaryPositions(_Waves):
         """As calling the layer, but in the dtype of `x`, whatever the layer's own."""
         self._check_shape(x.shape)
         positions = self._positions(x, positions, offset)
+        x = guard_whole(x, "offset", offset)
         return schemes.rotate(x, positions[:, :, None], self.interleaved, self.base)
 
 
@@ -270,7 +271,7 @@ class ScoreBias(_Positions):
         _, _, queries, keys = ops.shape(x)
         bias = self.bias(ops.arange(queries) + shared_offset(offset), ops.arange(keys))
         _require_addable(x, bias, -3, axes)
-        return x + ops.cast(bias, x.dtype)
+        return x + guard_whole(ops.cast(bias, x.dtype), "offset", offset)
 
 
 @register

@@ -6,7 +6,7 @@ import keras
 from keras import ops
 
 from keras_attn.backend.gradients import with_gradient
-from keras_attn.backend.guards import guard
+from keras_attn.backend.guards import guard, guard_whole
 from keras_attn.checks import Tensor, fraction, require_shape
 
 
@@ -14,7 +14,8 @@ def token_weights(
     labels: Tensor, logits: Tensor, pad_id: int | None, sample_weight: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     """Returns labels that are safe to look up, and each one's float32 weight: 0 for padding."""
-    labels = ops.cast(ops.convert_to_tensor(labels), "int32")
+    given = ops.convert_to_tensor(labels)
+    labels = ops.cast(given, "int32")
     if len(labels.shape) == len(logits.shape) and labels.shape[-1] == 1:
         labels = labels[..., 0]
     require_shape("y_true", labels, tuple(logits.shape)[:-1], "(batch, length) of ids", False)
@@ -22,7 +23,7 @@ def token_weights(
     known = ops.clip(labels, 0, ops.shape(logits)[-1] - 1)
     last = logits.shape[-1] - 1 if logits.shape[-1] else "the last logit"
     weights = guard(
-        ops.cast(real, "float32"),
+        guard_whole(ops.cast(real, "float32"), "y_true", given),
         ops.logical_or(ops.equal(known, labels), ops.logical_not(real)),
         f"Labels must be ids from 0 to {last}, or `pad_id={pad_id}`.",
     )

@@ -5,7 +5,7 @@ import pytest
 from keras import ops
 
 import keras_attn as ka
-from tests.helpers import array, normal
+from tests.helpers import BACKEND, array, normal
 
 END = 0
 
@@ -143,3 +143,16 @@ def test_sampling_repeats_with_a_seed():
 def test_bad_arguments(search, settings, message):
     with pytest.raises((TypeError, ValueError), match=message):
         search(*Tree(0).start, **{"max_length": 4, "end_id": END, **settings})
+
+
+@pytest.mark.parametrize("search", [ka.greedy_search, ka.beam_search, ka.sample])
+def test_start_ids_may_be_floats_but_not_fractions(search):
+    def run(start):
+        return search(markov([[1e-9, 1], [1, 1e-9]]), (), [start], max_length=2, end_id=None)
+
+    assert array(run(1.0).ids).ravel().tolist() == [0, 1]
+    if BACKEND == "jax":  # Its loops are always compiled.
+        assert np.isnan(array(run(0.5).scores)).all()
+    else:
+        with pytest.raises(ValueError, match="`start_ids` must be whole"):
+            run(0.5)

@@ -1,10 +1,12 @@
 """An offset for each row is that row's own, or is refused. It is never spread over the tokens."""
 
+import functools
+
 import numpy as np
 import pytest
 
 import keras_attn as ka
-from tests.helpers import BACKEND, array, assert_close, normal
+from tests.helpers import BACKEND, array, assert_close, execute, normal
 
 OFFSETS = np.array([3, 0, 7, 1], "int32")
 BY_ROW = {
@@ -63,6 +65,34 @@ def test_where_rows_share_their_places_there_is_one_offset(name):
     for wrong in (OFFSETS, OFFSETS[:, None]):
         with pytest.raises(ValueError, match="one number for all rows"):
             call(wrong)
+
+
+@pytest.mark.parametrize("name", [*BY_ROW, "ALiBi", "RelativeBias", "causal", "cache"])
+def test_a_fraction_is_not_dropped(name):
+    if name in BY_ROW:
+        layer, *inputs = BY_ROW[name](4)
+        call = functools.partial(layer, *inputs)
+    else:
+        call = with_one_offset(name)
+    for whole in (2.0, np.array([2.0], "float32")):
+        assert_close(call(offset=whole), call(offset=2))
+        with pytest.raises(ValueError, match="`offset` must be whole"):
+            call(offset=whole + 0.5)
+
+
+def test_an_offset_that_mixed_precision_may_have_rounded_is_refused():
+    layer, x = ka.SinusoidalPositions(dtype="mixed_bfloat16"), normal(1, 4, 8)
+    assert_close(layer(x, offset=np.array([255.0])), layer(x, offset=255))
+    assert_close(layer(x, offset=257.0), layer(x, offset=257))  # Keras casts only arrays.
+    with pytest.raises(ValueError, match="as bfloat16 below 256"):
+        layer(x, offset=np.array([257.0]))
+
+
+@pytest.mark.skipif(BACKEND == "torch", reason="It raises, as nothing is compiled.")
+def test_under_xla_a_fraction_gives_nan():
+    layer, x = BY_ROW["rotary"](4)
+    found = execute("xla", lambda offset: layer(x, offset=offset), OFFSETS[:, None] + 0.5)
+    assert np.isnan(array(found)).all()
 
 
 @pytest.mark.skipif(BACKEND != "tensorflow", reason="Only TensorFlow traces an unknown shape.")

@@ -49,6 +49,13 @@ def test_value_and_gradient_match_the_definition(weight):
     assert_close(ka.TokenAccuracy()(LABELS, LOGITS, weight), accuracy)
 
 
+@pytest.mark.parametrize("kind", [ka.TokenCrossentropy, ka.TokenAccuracy, ka.Perplexity])
+def test_labels_may_be_floats_but_not_fractions(kind):
+    assert_close(kind()(LABELS * 1.0, LOGITS), kind()(LABELS, LOGITS))
+    with pytest.raises(ValueError, match="`y_true` must be whole"):
+        kind()(LABELS / 5, LOGITS)  # Cut to integers, all of these would be padding.
+
+
 def test_edge_cases():
     loss = ka.TokenCrossentropy()
     assert float(loss(0 * LABELS, LOGITS)) == 0
