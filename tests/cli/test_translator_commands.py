@@ -117,6 +117,7 @@ def test_bad_input_stops_with_one_line(command, tmp_path, flags, message):
 
 def test_ctrl_c_keeps_the_model_so_far(command, tmp_path):
     flags = "--source a.en --target a.de --valid-source a.en --valid-target a.de --size tiny"
+    flags += " --set encoder_layers=1 --set decoder_layers=1"
     line = [*COMMAND, "train", "translator", *flags.split(), "--output", "m.keras"]
     with subprocess.Popen(line, env=QUIET_IS_OUR_JOB, stderr=subprocess.PIPE, text=True) as process:
         try:
