@@ -22,6 +22,17 @@ def optional_positive_int(name: str, value: Any) -> int | None:
     return None if value is None else positive_int(name, value)
 
 
+def token_id(name: str, value: Any) -> int:
+    """Returns `value` as a Python int. A float passes if it is whole."""
+    if float(value) % 1:
+        raise ValueError(f"`{name}` must have no fraction, not {value!r}. Pass integers.")
+    return int(value)
+
+
+def optional_token_id(name: str, value: Any) -> int | None:
+    return None if value is None else token_id(name, value)
+
+
 def fraction(name: str, value: Any) -> float:
     if not isinstance(value, numbers.Real) or not 0 <= float(value) < 1:
         raise ValueError(f"`{name}` must be at least 0 and below 1, not {value!r}.")

@@ -1,14 +1,18 @@
 """Checks of values, which a compiled program only sees when it runs."""
 
+import warnings
 from typing import Any
 
+import keras
+import numpy as np
 from keras import ops
 
 from keras_attn.backend import NAME
 from keras_attn.checks import Tensor, dtype_of
 
 # From these on, a type has gaps between whole numbers.
-_EXACT_BELOW = {"bfloat16": 2**8, "float16": 2**11}
+_EXACT_UP_TO = {"bfloat16": 2**8, "float16": 2**11}
+_ON_THE_HOST = (int, float, np.ndarray, np.generic)
 
 
 def guard(value: Tensor, valid: Tensor, message: str) -> Tensor:
@@ -16,13 +20,14 @@ def guard(value: Tensor, valid: Tensor, message: str) -> Tensor:
 
     XLA cannot raise, and clamps a bad index without a word. There the result is NaN instead.
     """
-    valid = ops.all(valid) if ops.is_tensor(valid) else valid
-    if not is_traced(valid):
-        if not bool(valid):
+    is_symbol = keras.backend.is_keras_tensor(valid)
+    valid = ops.all(valid) if is_symbol or ops.is_tensor(valid) else valid
+    if not is_symbol and (holds := _truth(valid)) is not None:
+        if not holds:
             raise ValueError(message)
         return value
     poison = ops.cast(ops.where(valid, 0.0, float("nan")), value.dtype)
-    if NAME == "tensorflow":
+    if NAME == "tensorflow" and not is_symbol:
         import tensorflow as tf
 
         with tf.control_dependencies([tf.debugging.Assert(valid, [message])]):
@@ -30,19 +35,33 @@ def guard(value: Tensor, valid: Tensor, message: str) -> Tensor:
     return value + poison
 
 
-def guard_whole(value: Tensor, name: str, numbers: Tensor) -> Tensor:
+def guard_whole(value: Tensor, name: str, numbers: Any) -> Tensor:
     """As `guard`, for `numbers` that are used as integers. A cast would drop their fractions."""
     if numbers is None or isinstance(numbers, int):
         return value
-    numbers = ops.convert_to_tensor(numbers)
+    message = f"`{name}` must have no fraction. Pass integers."
+    if all(isinstance(leaf, _ON_THE_HOST) for leaf in keras.tree.flatten(numbers)):
+        # As a float32 tensor, 28.999999999999996 would be whole, though a cast may make it 28.
+        return guard(value, not np.any(np.asarray(numbers, "float64") % 1), message)
+    numbers = numbers if hasattr(numbers, "dtype") else ops.convert_to_tensor(numbers)
     if "float" not in (dtype := dtype_of(numbers)):
         return value
-    numbers, limit = ops.cast(numbers, "float32"), _EXACT_BELOW.get(dtype, 2**24)
-    return guard(
-        value,
-        ops.logical_and(ops.floor(numbers) == numbers, ops.abs(numbers) < limit),
-        f"`{name}` must be whole, and as {dtype} below {limit}. Pass integers.",
-    )
+    if limit := _EXACT_UP_TO.get(dtype):  # No error, as these very numbers may be exact.
+        rounds = f"`{name}` arrived as {dtype}, which rounds numbers past {limit}. Pass integers."
+        warnings.warn(rounds, stacklevel=2)
+    return guard(value, ops.equal(ops.floor(numbers), numbers), message)
+
+
+def _truth(valid: Any) -> bool | None:
+    """None while the value is not known."""
+    if is_traced(valid):
+        return None
+    try:
+        return bool(valid)
+    except RuntimeError:
+        if NAME != "torch":
+            raise
+        return None  # Under `torch.export` or `vmap`, and the second has no public test.
 
 
 def is_traced(x: Any) -> bool:

@@ -10,7 +10,7 @@ from keras import ops
 
 from keras_attn.backend import compiling, products
 from keras_attn.backend.guards import is_traced
-from keras_attn.checks import Tensor, positive_int
+from keras_attn.checks import Tensor, optional_token_id, positive_int, token_id
 from keras_attn.decoding import beam, search
 from keras_attn.decoding.inference import InferenceFunction
 from keras_attn.decoding.loop import Task
@@ -75,8 +75,8 @@ class Generator:
             raise ValueError("`head` must be a Keras layer, so that its weights are known.")
         self._embedding, self._decoder, self._head = embedding, decoder, head
         self._encoder = [encoder] if isinstance(encoder, keras.Layer) else [*encoder]
-        self._end_id = None if end_id is None else int(end_id)
-        self._banned_ids = [int(token) for token in banned_ids]
+        self._end_id = optional_token_id("end_id", end_id)
+        self._banned_ids = [token_id("banned_ids", token) for token in banned_ids]
         self._hidden_id = embedding.pad_id if hide_padding and embedding.pad_id is not None else -1
         layers = [embedding, decoder, *self._encoder, *([] if head is None else [head])]
         self._run = InferenceFunction(self._search, layers)

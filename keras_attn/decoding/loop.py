@@ -9,7 +9,7 @@ from keras import ops
 from keras_attn.backend.guards import guard_whole
 from keras_attn.backend.kernels import take_rows
 from keras_attn.backend.shapes import size_of
-from keras_attn.checks import Tensor, positive_int
+from keras_attn.checks import Tensor, optional_token_id, positive_int
 
 # step(tokens (rows,), index (), state) -> (logits (rows, vocab), state)
 Step = Callable[[Tensor, Tensor, Any], tuple[Tensor, Any]]
@@ -50,8 +50,10 @@ def task_for(
     """Checks the arguments of a public search."""
     if not ops.is_tensor(max_length):
         max_length = positive_int("max_length", max_length)
-    given = ops.convert_to_tensor(start_ids)
-    start_ids = ops.cast(given, "int32")
+    end_id = optional_token_id("end_id", end_id)
+    # Outside the loop, which JAX always compiles, the guard can still raise.
+    zero_or_nan = guard_whole(ops.zeros((), "float32"), "start_ids", start_ids)
+    start_ids = ops.cast(ops.convert_to_tensor(start_ids), "int32")
     if len(start_ids.shape) != 1:
         raise ValueError(f"`start_ids` must have shape (batch,), not {tuple(start_ids.shape)}.")
     longest = ops.zeros_like(start_ids) + max_length
@@ -59,7 +61,7 @@ def task_for(
 
     def checked_step(tokens: Tensor, index: Tensor, state: Any, _: Any) -> tuple[Tensor, Any]:
         logits, state = step(tokens, index, state)
-        return guard_whole(ops.cast(logits, "float32"), "start_ids", given), state
+        return ops.cast(logits, "float32") + zero_or_nan, state
 
     return Task(checked_step, state, (), start_ids, max_length, end_id, limits)
 

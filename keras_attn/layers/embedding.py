@@ -7,7 +7,7 @@ from keras import ops
 
 from keras_attn.backend.guards import guard
 from keras_attn.backend.products import product_with_table
-from keras_attn.checks import Shape, Tensor, dtype_of, positive_int
+from keras_attn.checks import Shape, Tensor, dtype_of, optional_token_id, positive_int
 from keras_attn.layers.dropout import Dropout
 from keras_attn.layers.padding import with_mask
 from keras_attn.layers.parts import Composite, register, resolve_part, serialize_shared_part
@@ -57,7 +57,7 @@ class TokenEmbedding(Composite):
         self.vocab_size = positive_int("vocab_size", vocab_size)
         self.dim = positive_int("dim", dim)
         self.scale = bool(scale)
-        self.pad_id = None if pad_id is None else int(pad_id)
+        self.pad_id = optional_token_id("pad_id", pad_id)
         if self.pad_id is not None and not 0 <= self.pad_id < self.vocab_size:
             raise ValueError(f"`pad_id` must be below `vocab_size`, or None, not {pad_id}.")
         if (positions == "learned") != (max_length is not None):

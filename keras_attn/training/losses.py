@@ -7,15 +7,14 @@ from keras import ops
 
 from keras_attn.backend.gradients import with_gradient
 from keras_attn.backend.guards import guard, guard_whole
-from keras_attn.checks import Tensor, fraction, require_shape
+from keras_attn.checks import Tensor, fraction, optional_token_id, require_shape
 
 
 def token_weights(
     labels: Tensor, logits: Tensor, pad_id: int | None, sample_weight: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     """Returns labels that are safe to look up, and each one's float32 weight: 0 for padding."""
-    given = ops.convert_to_tensor(labels)
-    labels = ops.cast(given, "int32")
+    given, labels = labels, ops.cast(ops.convert_to_tensor(labels), "int32")
     if len(labels.shape) == len(logits.shape) and labels.shape[-1] == 1:
         labels = labels[..., 0]
     require_shape("y_true", labels, tuple(logits.shape)[:-1], "(batch, length) of ids", False)
@@ -81,7 +80,7 @@ class TokenCrossentropy(keras.losses.Loss):
     ) -> None:
         super().__init__(name=name, reduction="mean_with_sample_weight", dtype="float32")
         self.label_smoothing = fraction("label_smoothing", label_smoothing)
-        self.pad_id = None if pad_id is None else int(pad_id)
+        self.pad_id = optional_token_id("pad_id", pad_id)
 
     def __call__(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor | None = None) -> Any:
         logits = ops.cast(ops.convert_to_tensor(y_pred), "float32")

@@ -6,14 +6,14 @@ import keras
 from keras import ops
 
 from keras_attn.backend.kernels import argmax
-from keras_attn.checks import Tensor
+from keras_attn.checks import Tensor, optional_token_id
 from keras_attn.training.losses import cross_entropy, token_weights
 
 
 class _TokenMean(keras.metrics.Mean):
     def __init__(self, pad_id: int | None, name: str, dtype: str | None) -> None:
         super().__init__(name=name, dtype=dtype)
-        self.pad_id = None if pad_id is None else int(pad_id)
+        self.pad_id = optional_token_id("pad_id", pad_id)
 
     def _values(self, labels: Tensor, logits: Tensor) -> Tensor:
         raise NotImplementedError

@@ -5,7 +5,7 @@ import pytest
 from keras import ops
 
 import keras_attn as ka
-from tests.helpers import BACKEND, array, normal
+from tests.helpers import array, normal
 
 END = 0
 
@@ -137,6 +137,7 @@ def test_sampling_repeats_with_a_seed():
         (ka.sample, {"top_p": 1.5}, "`top_p`"),
         (ka.sample, {"top_k": 0}, "`top_k`"),
         (ka.greedy_search, {"end_id": 3}, "not among the 3 tokens"),
+        (ka.greedy_search, {"end_id": 1.5}, "`end_id` must have no fraction"),
         (ka.greedy_search, {"max_length": 0}, "`max_length`"),
     ],
 )
@@ -151,8 +152,6 @@ def test_start_ids_may_be_floats_but_not_fractions(search):
         return search(markov([[1e-9, 1], [1, 1e-9]]), (), [start], max_length=2, end_id=None)
 
     assert array(run(1.0).ids).ravel().tolist() == [0, 1]
-    if BACKEND == "jax":  # Its loops are always compiled.
-        assert np.isnan(array(run(0.5).scores)).all()
-    else:
-        with pytest.raises(ValueError, match="`start_ids` must be whole"):
-            run(0.5)
+    for start in (0.5, 1 - 1e-12):
+        with pytest.raises(ValueError, match="`start_ids` must have no fraction"):
+            run(start)

@@ -2,11 +2,12 @@
 
 import functools
 
+import keras
 import numpy as np
 import pytest
 
 import keras_attn as ka
-from tests.helpers import BACKEND, array, assert_close, execute, normal
+from tests.helpers import BACKEND, COMPILED, array, assert_close, execute, normal
 
 OFFSETS = np.array([3, 0, 7, 1], "int32")
 BY_ROW = {
@@ -76,16 +77,58 @@ def test_a_fraction_is_not_dropped(name):
         call = with_one_offset(name)
     for whole in (2.0, np.array([2.0], "float32")):
         assert_close(call(offset=whole), call(offset=2))
-        with pytest.raises(ValueError, match="`offset` must be whole"):
+        with pytest.raises(ValueError, match="`offset` must have no fraction"):
             call(offset=whole + 0.5)
 
 
-def test_an_offset_that_mixed_precision_may_have_rounded_is_refused():
+def test_a_fraction_too_small_for_float32_is_not_dropped():
+    layer, x = BY_ROW["sinusoidal"](4)
+    with pytest.raises(ValueError, match="`offset` must have no fraction"):
+        layer(x, offset=0.29 * 100)
+
+
+@pytest.mark.skipif(BACKEND == "jax", reason="There, only a layer's call takes symbols.")
+def test_a_symbolic_float_offset_rotates():
+    layer, x = BY_ROW["rotary"](4)
+    expected, symbols = layer(x, offset=OFFSETS), [keras.Input(s, 4) for s in (x.shape[1:], ())]
+    model = keras.Model(symbols, layer.rotate(symbols[0], offset=symbols[1]))
+    assert_close(model([x, OFFSETS.astype("float32")]), expected)
+
+
+@pytest.mark.skipif(BACKEND != "torch", reason="about PyTorch")
+def test_pytorch_exports_and_maps_a_guard():
+    import torch
+
+    (layer, x), offsets = BY_ROW["sinusoidal"](4), torch.tensor([3.0, 0.5])
+    expected = layer(x, offset=3)
+
+    class Shifted(torch.nn.Module):
+        def forward(self, offset):
+            return layer(x, offset=offset)
+
+    exported = torch.export.export(Shifted(), (offsets[0],)).module()
+    for whole, fraction in (map(exported, offsets), torch.vmap(Shifted())(offsets)):
+        assert_close(whole, expected)
+        assert np.isnan(array(fraction)).all()
+
+
+def test_an_offset_that_mixed_precision_may_have_rounded_gives_a_warning():
     layer, x = ka.SinusoidalPositions(dtype="mixed_bfloat16"), normal(1, 4, 8)
-    assert_close(layer(x, offset=np.array([255.0])), layer(x, offset=255))
     assert_close(layer(x, offset=257.0), layer(x, offset=257))  # Keras casts only arrays.
-    with pytest.raises(ValueError, match="as bfloat16 below 256"):
-        layer(x, offset=np.array([257.0]))
+    with pytest.warns(UserWarning, match="bfloat16, which rounds numbers past 256"):
+        assert_close(layer(x, offset=np.array([512.0])), layer(x, offset=512))
+
+
+@pytest.mark.parametrize("dtype", ["int32", "float32"])
+def test_an_offset_may_be_a_variable(dtype):
+    (layer, x), offset = BY_ROW["sinusoidal"](4), keras.Variable(0, dtype=dtype, trainable=False)
+    expected = layer(x, offset=3)
+
+    def shifted(x, start):
+        offset.assign(keras.ops.cast(start[0, 0], dtype))
+        return layer(x, offset=offset)
+
+    assert_close(execute(COMPILED, shifted, x, np.array([[3]], "int32")), expected)
 
 
 @pytest.mark.skipif(BACKEND == "torch", reason="It raises, as nothing is compiled.")

@@ -52,8 +52,11 @@ def test_value_and_gradient_match_the_definition(weight):
 @pytest.mark.parametrize("kind", [ka.TokenCrossentropy, ka.TokenAccuracy, ka.Perplexity])
 def test_labels_may_be_floats_but_not_fractions(kind):
     assert_close(kind()(LABELS * 1.0, LOGITS), kind()(LABELS, LOGITS))
-    with pytest.raises(ValueError, match="`y_true` must be whole"):
-        kind()(LABELS / 5, LOGITS)  # Cut to integers, all of these would be padding.
+    for labels in (LABELS / 5, ops.convert_to_tensor(LABELS / 5), LABELS * (1 - 1e-12)):
+        with pytest.raises(ValueError, match="`y_true` must have no fraction"):
+            kind()(labels, LOGITS)
+    with pytest.raises(ValueError, match="`pad_id` must have no fraction"):
+        kind(pad_id=0.5)
 
 
 def test_edge_cases():
