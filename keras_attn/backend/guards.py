@@ -10,7 +10,7 @@ from keras import ops
 from keras_attn.backend import NAME
 from keras_attn.checks import Tensor, dtype_of
 
-# From these on, a type has gaps between whole numbers.
+# Past these, a type has gaps between whole numbers.
 _EXACT_UP_TO = {"bfloat16": 2**8, "float16": 2**11}
 _ON_THE_HOST = (int, float, np.ndarray, np.generic)
 

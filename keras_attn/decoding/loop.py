@@ -52,7 +52,8 @@ def task_for(
         max_length = positive_int("max_length", max_length)
     end_id = optional_token_id("end_id", end_id)
     # Outside the loop, which JAX always compiles, the guard can still raise.
-    zero_or_nan = guard_whole(ops.zeros((), "float32"), "start_ids", start_ids)
+    zero = ops.zeros((), "float32")
+    zero_or_nan = guard_whole(zero, "start_ids", start_ids)
     start_ids = ops.cast(ops.convert_to_tensor(start_ids), "int32")
     if len(start_ids.shape) != 1:
         raise ValueError(f"`start_ids` must have shape (batch,), not {tuple(start_ids.shape)}.")
@@ -61,7 +62,9 @@ def task_for(
 
     def checked_step(tokens: Tensor, index: Tensor, state: Any, _: Any) -> tuple[Tensor, Any]:
         logits, state = step(tokens, index, state)
-        return ops.cast(logits, "float32") + zero_or_nan, state
+        if zero_or_nan is not zero:  # Only traced floats are still in doubt.
+            logits = ops.cast(logits, "float32") + zero_or_nan
+        return logits, state
 
     return Task(checked_step, state, (), start_ids, max_length, end_id, limits)
 

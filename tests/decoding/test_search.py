@@ -5,7 +5,7 @@ import pytest
 from keras import ops
 
 import keras_attn as ka
-from tests.helpers import array, normal
+from tests.helpers import BACKEND, array, execute, normal
 
 END = 0
 
@@ -155,3 +155,14 @@ def test_start_ids_may_be_floats_but_not_fractions(search):
     for start in (0.5, 1 - 1e-12):
         with pytest.raises(ValueError, match="`start_ids` must have no fraction"):
             run(start)
+
+
+@pytest.mark.skipif(BACKEND == "torch", reason="It raises, as nothing is compiled.")
+def test_under_xla_a_fraction_in_a_start_id_gives_nan():
+    def scores(starts):
+        step = markov([[0.5, 0.5]] * 2)
+        return ka.greedy_search(step, (), starts[:, 0], max_length=2, end_id=None).scores
+
+    for start, expected in ((1.0, np.log(0.25)), (0.5, np.nan)):
+        found = array(execute("xla", scores, np.full((1, 1), start, "float32")))
+        assert found == pytest.approx([expected], nan_ok=True)
