@@ -26,6 +26,7 @@ elif keras.backend.backend() == "jax":
     import jax
 
     jax.config.update("jax_num_cpu_devices", 4)
+    jax.config.update("jax_default_matmul_precision", "highest")  # A GPU would round to TF32.
 
 
 @pytest.fixture(autouse=True, scope="module")

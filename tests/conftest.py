@@ -1,9 +1,11 @@
+import contextlib
 import functools
 import sys
 
 import keras
 import pytest
 
+import keras_attn as ka
 from zoo.cli.__main__ import main
 from zoo.models.base import ZooModel
 
@@ -31,3 +33,10 @@ def eager(monkeypatch):
     if keras.backend.backend() == "tensorflow":
         untraced = functools.partialmethod(ZooModel.compile, run_eagerly=True)
         monkeypatch.setattr(ZooModel, "compile", untraced)
+
+
+@pytest.fixture
+def readable_values():
+    """On a GPU, PyTorch reads no value back, so it gives NaN for an error and skips no tile."""
+    with ka.on_cpu() if keras.backend.backend() == "torch" else contextlib.nullcontext():
+        yield

@@ -1,4 +1,4 @@
-"""Checks of values, which never make the host wait for an accelerator."""
+"""Checks of values, which never make a training step wait for an accelerator."""
 
 import warnings
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ _ON_THE_HOST = (int, float, np.ndarray, np.generic)
 def guard(value: Tensor, valid: Tensor, message: str) -> Tensor:
     """Returns the floats in `value` if all of `valid` holds, and raises `message` otherwise.
 
-    XLA cannot raise, and an accelerator would have to be waited for. There the result is NaN.
+    XLA cannot raise, and a step on an accelerator would have to wait. There the result is NaN.
     """
     is_symbol = keras.backend.is_keras_tensor(valid)
     valid = ops.all(valid) if is_symbol or ops.is_tensor(valid) else valid
@@ -76,8 +76,11 @@ def final(found: Sequence[Tensor], sources: Sequence[Tensor], refusal: str) -> t
     return tuple(ops.stop_gradient(x) + ops.cast(tie, x.dtype) for x in found)
 
 
-def known_truth(valid: Any, wait: bool = False) -> bool | None:
-    """None while the value is not known, or is on an accelerator that is not to be waited for."""
+def known_truth(valid: Any, wait: bool = NAME != "torch") -> bool | None:
+    """None while the value is not known, or is on an accelerator that is not to be waited for.
+
+    Only PyTorch trains eagerly. On the other backends, eager code can afford to wait.
+    """
     if ops.is_tensor(valid) and (is_traced(valid) or not (wait or is_on_host(valid))):
         return None
     try:

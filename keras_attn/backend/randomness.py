@@ -33,8 +33,6 @@ def part_of_seed(seed: Tensor, index: Tensor) -> Tensor:
 
 def dropout(x: Tensor, rate: float, seed: Tensor) -> Tensor:
     """Zeroes a share `rate` of `x`, and scales the rest up."""
-    if NAME == "jax":
-        return keras.random.dropout(x, rate, seed=seed)
     if NAME == "tensorflow":
         import tensorflow as tf
 
@@ -43,9 +41,11 @@ def dropout(x: Tensor, rate: float, seed: Tensor) -> Tensor:
     # Multiply-shift hashing: a random odd number for each row and each column, and the top bits of
     # their 32-bit product. That is one pass over `x`, where hashing each cell would be a dozen.
     *leading, width = x.shape or (1,)
-    odd = (_random_bits(seed, width + math.prod(leading)) | 1).int()
-    kept = odd[width:, None] * odd[:width] >= int(rate * 2**32) - 2**31
-    return (x / (1 - rate)).where(kept.reshape(x.shape), 0)
+    odd = ops.cast(_random_bits(seed, width + math.prod(leading)) | 1, "int32")
+    kept = (odd[width:, None] * odd[:width] >= int(rate * 2**32) - 2**31).reshape(x.shape)
+    scaled = x / (1 - rate)
+    # `torch.compile` cannot trace Keras's conversion of a plain 0.
+    return scaled.where(kept, 0) if NAME == "torch" else ops.where(kept, scaled, 0)
 
 
 def normal(shape: tuple[int, ...], generator: keras.random.SeedGenerator) -> Tensor:
@@ -57,9 +57,14 @@ def normal(shape: tuple[int, ...], generator: keras.random.SeedGenerator) -> Ten
 
 
 def _random_bits(seed: Tensor, count: int) -> Tensor:
-    """32 bits each, from a hashed counter. PyTorch's generators take their seed on the host."""
+    """32 bits each."""
+    if NAME == "jax":
+        import jax
+
+        return jax.random.bits(seed, (count,), "uint32")
     import torch
 
+    # A hashed counter, as PyTorch's generators take their seed on the host.
     first, second = seed.long()
     x = torch.arange(count, device=seed.device) + (first * 0x2C1B3C6D + second * 0x4F1BBCDD)
     x = x & _LOW_32

@@ -102,6 +102,7 @@ def test_the_length_decides_also_where_only_the_running_graph_knows_it(mode):
         ({}, {"attention_mask": np.eye(32, dtype=bool)[None]}, 32, 8),
     ],
 )
+@pytest.mark.usefixtures("readable_values")
 def test_hidden_tiles_are_skipped(monkeypatch, settings, arguments, length, tiles):
     calls, scores = [], blockwise._Tiles.scores
     monkeypatch.setattr(blockwise._Tiles, "scores", lambda *x: calls.append(1) or scores(*x))

@@ -75,6 +75,7 @@ def test_one_offset_cannot_go_on_from_left_padding():
     assert_close(embed(ids[:, 4:], offset=2), whole[:, 4:])
 
 
+@pytest.mark.usefixtures("readable_values")
 def test_integer_timestamps_too_large_for_angles_are_refused():
     with pytest.raises(ValueError, match="recent origin"):
         embedding()(IDS, positions=np.arange(5)[None] + 1_700_000_000)
@@ -100,6 +101,7 @@ def test_a_mask_that_arithmetic_drops_gives_a_warning(change):
         keras.Model(ids, encoder(change(embed(ids)))).predict_on_batch(IDS)
 
 
+@pytest.mark.usefixtures("readable_values")
 def test_no_warning_where_no_mask_is_missing():
     embed, encoder = embedding(), ka.Encoder(1, 2, 8)
     with warnings.catch_warnings():

@@ -25,6 +25,7 @@ def test_the_likeliest_tokens(size):
     assert_close(log_probs, expected)
 
 
+@pytest.mark.usefixtures("readable_values")
 def test_a_growing_cache():
     layer, x = ka.MultiHeadAttention(2, causal=True, positions="rotary"), normal(2, 5, 8)
     whole = layer(x)

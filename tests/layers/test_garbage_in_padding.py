@@ -66,15 +66,16 @@ def test_outputs_and_gradients(case):
     layer = make()
     layer.build(*[X.shape] * (2 if case == "decoder" else 1))
 
-    def run(x):
+    def run(x, *weights):
         real_outputs = gradients.as_function_of(
             layer.weights, lambda x: ops.where(REAL[..., None], call(layer, x), 0.0)
         )
-        weights = map(ops.convert_to_tensor, layer.weights)
         output, pullback = gradients.vjp(lambda x, *w: real_outputs(w, x), x, *weights)
         return [output, *pullback(ops.convert_to_tensor(np.cos(X)))]
 
-    found, expected = (execute(QUICKEST, run, x) for x in (spoiled(X, REAL[..., None]), X))
+    # Arguments, as in `fit`. With constant weights and shapes this small, JAX 0.11 fails on a GPU.
+    inputs, weights = (spoiled(X, REAL[..., None]), X), layer.get_weights()
+    found, expected = (execute(QUICKEST, run, x, *weights) for x in inputs)
     for pair in zip(found, expected, strict=True):
         assert_close(*pair)
 

@@ -146,6 +146,7 @@ def test_a_projected_context_serves_several_rows_each(positions):
     assert_close(found[1], expected[1][:, :, 1:])
 
 
+@pytest.mark.usefixtures("readable_values")
 def test_misuse_of_the_cache():
     layer = built(X, causal=True)
     with pytest.raises(ValueError, match="do not fit in the cache"):

@@ -182,12 +182,16 @@ BAD = {
 
 
 @pytest.mark.parametrize("bad", BAD)
-def test_what_a_cpu_refuses_is_nan_on_a_gpu(monkeypatch, bad):
-    x = ops.convert_to_tensor(normal(2, 3, 8))
-    with pytest.raises(ValueError, match=r"must be|past 2|do not fit"):
-        BAD[bad](x)
+def test_on_a_gpu_eager_code_raises_too_but_for_nan_on_pytorch(monkeypatch, bad):
+    def call():
+        return BAD[bad](ops.convert_to_tensor(normal(2, 3, 8)))
+
+    refused = pytest.raises(ValueError, match=r"must be|past 2|do not fit")
+    with ka.on_cpu(), refused:
+        call()
     monkeypatch.setattr("keras_attn.backend.guards.is_on_host", lambda x: False)
-    assert np.isnan(array(BAD[bad](x))).all()
+    with contextlib.nullcontext() if BACKEND == "torch" else refused:
+        assert np.isnan(array(call())).all()
 
 
 @on_pytorch
@@ -230,7 +234,7 @@ def test_dense_formulas_for_a_compiler_give_the_same_gradients(monkeypatch):
         assert_close(*pair)
 
 
-@on_pytorch  # The others use their backend's generator.
+@pytest.mark.skipif(BACKEND == "tensorflow", reason="It uses its own dropout.")
 @pytest.mark.parametrize("rate", [0.1, 0.5])
 def test_dropout_has_no_pattern(rate):
     ones = np.ones((8, 64, 512), "float32")

@@ -69,6 +69,7 @@ def test_where_rows_share_their_places_there_is_one_offset(name):
 
 
 @pytest.mark.parametrize("name", [*BY_ROW, "ALiBi", "RelativeBias", "causal", "cache"])
+@pytest.mark.usefixtures("readable_values")
 def test_a_fraction_is_not_dropped(name):
     if name in BY_ROW:
         layer, *inputs = BY_ROW[name](4)
@@ -88,6 +89,7 @@ def test_a_fraction_too_small_for_float32_is_not_dropped():
 
 
 @pytest.mark.skipif(BACKEND != "torch", reason="about PyTorch")
+@pytest.mark.usefixtures("readable_values")
 def test_pytorch_exports_and_maps_a_guard():
     import torch
 

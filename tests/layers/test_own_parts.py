@@ -232,6 +232,7 @@ def test_mixed_precision_does_not_round_timestamps():
         (lambda: ka.MultiHeadAttention(2, positions="alibi", blockwise=True), {}, "no scores"),
     ],
 )
+@pytest.mark.usefixtures("readable_values")
 def test_timestamps_that_cannot_be_used(layer, arguments, message):
     with pytest.raises(ValueError, match=message):
         layer()(X, **{"positions": TIMES, **arguments})

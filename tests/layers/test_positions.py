@@ -65,6 +65,7 @@ def test_segment_positions_restart_even_if_an_id_returns():
     assert array(found).tolist() == [[0, 1, 0, 0, 1], [0, 1, 2, 3, 4]]
 
 
+@pytest.mark.usefixtures("readable_values")
 def test_learned_positions_refuse_too_long_an_input():
     layer = ka.LearnedPositions(4)
     assert_close(layer(np.zeros((1, 4, 2), "float32"))[0], layer.table)
@@ -75,6 +76,7 @@ def test_learned_positions_refuse_too_long_an_input():
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("ids", [[[1, 2, 3, 4, 5]], [[1, 9]], [[-1, 2]]])
+@pytest.mark.usefixtures("readable_values")
 def test_an_index_out_of_range_is_never_clamped(mode, ids):
     embed = ka.TokenEmbedding(9, 4, "learned", max_length=4)
     embed.build()

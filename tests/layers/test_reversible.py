@@ -80,7 +80,8 @@ def test_the_backward_pass_recomputes_with_the_forward_buckets(monkeypatch):
     stack.build(X.shape)
     for block in stack.blocks:
         block.feed_forward.sublayer.activation = activation
-    execute(QUICKEST, ops.grad(lambda x: ops.sum(stack(x, training=True) * x)), X)
+    with ka.on_cpu():  # On a GPU, JAX 0.11 fails to compile so small a norm of constant weights.
+        execute(QUICKEST, ops.grad(lambda x: ops.sum(stack(x, training=True) * x)), X)
     assert calls == ["hash", "activate"] * 2 + ["activate"] * 2
 
 
@@ -142,6 +143,7 @@ def test_chunks_have_their_own_dropout_and_the_backward_pass_has_the_same():
     assert_close(ops.sum(gradient * x), ops.sum(output * ops.sin(3 * x)), 1e-4)  # It is linear.
 
 
+@pytest.mark.usefixtures("readable_values")
 def test_axial_positions():
     layer = ka.AxialPositions((3, 4), dims=(3, 5))
     found = layer(X[:, :9], offset=2)

@@ -50,6 +50,7 @@ def test_value_and_gradient_match_the_definition(weight):
 
 
 @pytest.mark.parametrize("kind", [ka.TokenCrossentropy, ka.TokenAccuracy, ka.Perplexity])
+@pytest.mark.usefixtures("readable_values")
 def test_labels_may_be_floats_but_not_fractions(kind):
     assert_close(kind()(LABELS * 1.0, LOGITS), kind()(LABELS, LOGITS))
     for labels in (LABELS / 5, ops.convert_to_tensor(LABELS / 5), LABELS * (1 - 1e-12)):
@@ -59,6 +60,7 @@ def test_labels_may_be_floats_but_not_fractions(kind):
         kind(pad_id=0.5)
 
 
+@pytest.mark.usefixtures("readable_values")
 def test_edge_cases():
     loss = ka.TokenCrossentropy()
     assert float(loss(0 * LABELS, LOGITS)) == 0
