@@ -3,6 +3,7 @@
 import gc
 import io
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -15,6 +16,8 @@ import zoo
 
 # Searched for examples without PyTorch, it would stay half imported for the tests that use it.
 collect_ignore = ["tests/checkpoints.py"]
+
+_PUBLISHED = re.compile(r'zoo\.load\("[\w-]+/[^#]*?$', re.MULTILINE)
 
 # Several devices, for the tests of distribution. Neither backend can add one once it has started.
 if keras.backend.backend() == "tensorflow":
@@ -62,12 +65,15 @@ def data_folder():
 
 
 def pytest_addoption(parser):
-    parser.addoption("--whole", action="store_true", help="all of the real data, not a sample")
+    parser.addoption("--whole", action="store_true", help="all of the real data, and the examples on published models")
 
 
 @pytest.hookimpl(tryfirst=True)  # Before `-m` chooses.
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     for item in items:
+        if isinstance(item, pytest.DoctestItem) and _PUBLISHED.search(item.dtest.docstring):
+            item.add_marker(pytest.mark.hub)
+            item.add_marker(pytest.mark.skipif(not config.getoption("whole"), reason="needs --whole"))
         if item.get_closest_marker("hub"):
             item.add_marker(pytest.mark.slow)
 

@@ -17,7 +17,17 @@ def read(name: str, header: int) -> np.ndarray:
     return np.frombuffer(gzip.decompress((SOURCE / name).read_bytes()), np.uint8, offset=header)
 
 
-for split, stem in {"train": "train", "test": "t10k"}.items():
-    images = read(f"{stem}-images-idx3-ubyte.gz", 16).reshape(-1, 28, 28)
-    labels = read(f"{stem}-labels-idx1-ubyte.gz", 8)
-    np.savez(Path(sys.argv[1], split), images=images, labels=labels, names=NAMES)
+def load_data() -> list[tuple[np.ndarray, np.ndarray]]:
+    """The training and the test set, as `keras.datasets.fashion_mnist` gives them."""
+    return [
+        (
+            read(f"{stem}-images-idx3-ubyte.gz", 16).reshape(-1, 28, 28),
+            read(f"{stem}-labels-idx1-ubyte.gz", 8),
+        )
+        for stem in ("train", "t10k")
+    ]
+
+
+if __name__ == "__main__":
+    for split, (images, labels) in zip(("train", "test"), load_data(), strict=True):
+        np.savez(Path(sys.argv[1], split), images=images, labels=labels, names=NAMES)

@@ -3,19 +3,21 @@
 #
 # With 32,768 tokens and 8 heads, one layer's scores are 34 GB. There are three ways out, and they
 # combine: never hold all the scores, never compute most of them, and keep no activations for the
-# backward pass. We do each by hand, and then with the library. Nothing is downloaded.
+# backward pass. You will do each by hand, and then train a model on rows of 4,096 bytes of text.
+#
+# **Time:** about @@ minutes on a CPU. **Downloads:** SciTLDR (Cachola et al. 2020).
 
 # %%
-import os
+import gzip
 import time
 
 import keras
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 
 import keras_attn as ka
 
-SMALL = bool(os.environ.get("TUTORIAL_SMALL"))  # Only tries the code.
 keras.utils.set_random_seed(0)
 rng = np.random.default_rng(0)
 
@@ -44,9 +46,7 @@ np.testing.assert_allclose(keras.ops.convert_to_numpy(library), output / total, 
 # that are wholly masked. With a `window`, that is nearly all of them:
 
 # %%
-figure = ka.plots.mask(ka.window_mask(32, 6, causal=True))
-figure.savefig("7_window.png")
-figure
+ka.plots.mask(ka.window_mask(32, 6, causal=True))
 
 # %% [markdown]
 # ## Hashing
@@ -66,7 +66,7 @@ figure, panels = plt.subplots(1, 2, figsize=(7, 3.6), layout="constrained")
 for axes, rows, title in zip(panels, (x, x[order]), ("as given", "sorted by bucket"), strict=True):
     axes.imshow((rows @ rows.T).clip(0), cmap="Blues")
     axes.set(title=title, xlabel="key", ylabel="query")
-figure.savefig("7_buckets.png")
+plt.show()
 
 # %% [markdown]
 # One hash can part two neighbours by bad luck, so `LSHAttention` takes several rounds. Here is
@@ -78,21 +78,21 @@ layers = {
     "window of 256": ka.MultiHeadAttention(4, causal=True, window=256),
     "LSH, 4 rounds": ka.LSHAttention(4, num_hashes=4, causal=True),
 }
-lengths = [128] if SMALL else [1024, 4096, 16_384]
+LENGTHS = [1024, 4096, 16_384]
 figure, axes = plt.subplots(figsize=(5, 3), layout="constrained")
 for name, layer in layers.items():
     forward, seconds = keras.Sequential([keras.Input((None, 128)), layer]).predict_on_batch, []
-    for length in lengths:
+    for length in LENGTHS:
         x = rng.normal(size=(1, length, 128)).astype("float32")
         forward(x)  # The first call compiles.
         start = time.perf_counter()
         forward(x)
         seconds.append(time.perf_counter() - start)
-    axes.loglog(lengths, seconds, "o-", label=name)
+    axes.loglog(LENGTHS, seconds, "o-", label=name)
     print(f"{name:18}", *(f"{each:6.2f} s" for each in seconds))
 axes.set(xlabel="tokens", ylabel="seconds, forward")
 axes.legend()
-figure.savefig("7_time.png")
+plt.show()
 
 # %% [markdown]
 # ## Reversible layers
@@ -120,7 +120,7 @@ np.testing.assert_allclose([x1_again, x2_again], [x1, x2])
 # would have to be as wide as the word; the hash learns to do it with chunks of 16.
 
 # %%
-HALF, SYMBOLS = 8 if SMALL else 48, 32
+HALF, SYMBOLS = 48, 32
 
 
 def rows_and_labels(count):
@@ -137,10 +137,39 @@ model = keras.Sequential([embed, stack, keras.layers.Dense(SYMBOLS)])
 optimizer = keras.optimizers.Adam(1e-2, beta_2=0.98)
 model.compile(optimizer, ka.TokenCrossentropy(pad_id=-1), metrics=[ka.TokenAccuracy(-1)])
 
-budget = ka.TrainingBudget(minutes=4, warmup_steps=50)
-model.fit(*rows_and_labels(16 if SMALL else 12_800), 16, callbacks=[budget], verbose=2)
+budget = ka.TrainingBudget(warmup_steps=50)
+model.fit(*rows_and_labels(12_800), 16, callbacks=[budget])
 accuracy = model.evaluate(*rows_and_labels(64), verbose=0)[1]
 print(f"{accuracy:.1%} of the copied tokens are right; guessing gets {1 / (SYMBOLS - 1):.1%}")
+
+# %% [markdown]
+# ## Real text, byte by byte
+#
+# A model that reads bytes needs no tokenizer, but its rows are long. This one has a window and
+# reversible layers. Its loss, in bits a byte, is how small it could compress text that it has never
+# seen; so gzip is a fair rival.
+
+# %%
+URL = "https://raw.githubusercontent.com/allenai/scitldr/master/SciTLDR-Data/SciTLDR-A"
+ROW = 4096
+
+
+def abstracts(name):
+    path = keras.utils.get_file(origin=f"{URL}/{name}", cache_subdir="datasets/scitldr")
+    text = "\n".join(pd.read_json(path, lines=True).source.str.join(" ")).encode()
+    return np.frombuffer(text[: len(text) // ROW * ROW], "uint8").reshape(-1, ROW).astype("int32")
+
+
+train, test = abstracts("train.jsonl"), abstracts("test.jsonl")
+near = ka.MultiHeadAttention(2, window=64, positions="rotary")
+stack = ka.ReversibleEncoder(num_layers=2, attention=near, ffn_dim=192, causal=True)
+model = keras.Sequential([ka.TokenEmbedding(256, 64), stack, keras.layers.Dense(256)])
+model.compile(keras.optimizers.Adam(1e-2, beta_2=0.98), ka.TokenCrossentropy())
+model.fit(train[:, :-1], train[:, 1:], 1, epochs=2, callbacks=[ka.TrainingBudget(warmup_steps=50)])
+
+ours = model.evaluate(test[:, :-1], test[:, 1:], 1, verbose=0) / np.log(2)
+zipped = 8 * len(gzip.compress(test.astype("uint8").tobytes())) / test.size
+print(f"our model: {ours:.2f} bits a byte; gzip: {zipped:.2f}")
 
 # %% [markdown]
 # Start with plain `MultiHeadAttention`: it is exact, and its memory is already linear. Add a window

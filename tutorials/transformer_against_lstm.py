@@ -2,11 +2,13 @@
 # # Transformer against LSTM, measured
 #
 # An LSTM reads a sequence one token at a time, and squeezes all that it has seen into one vector.
-# A Transformer keeps every token, and looks back at whichever it needs. Each way has its price. We
-# give both the same width and the same training, on two generated tasks, and time them.
+# A Transformer keeps every token, and looks back at whichever it needs. Each way has its price. You
+# will give both the same width and the same training, on two generated tasks and on real text.
+#
+# **Time:** about @@ minutes on a CPU. **Downloads:** Multi30k (Elliott et al. 2016).
 
 # %%
-import os
+import collections
 import time
 
 import keras
@@ -14,21 +16,23 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 import keras_attn as ka
+import zoo
 
-SMALL = bool(os.environ.get("TUTORIAL_SMALL"))  # Only tries the code.
 keras.utils.set_random_seed(0)
 rng = np.random.default_rng(0)
 DIM, SYMBOLS, ROWS = 48, 24, 32
+RECALL_LENGTHS, PARITY_LENGTHS = [8, 32, 128], [16, 64, 256]
+TIMED_LENGTHS = [16, 64, 256, 1024, 4096]
 
 
-def make(kind):
+def make(kind, symbols=SYMBOLS):
     """From (batch, length) ids to logits at each place. Both kinds see only the past."""
     if kind == "LSTM":
         body = keras.layers.LSTM(DIM, return_sequences=True)
     else:
         body = ka.Decoder(1, ffn_dim=DIM, attention=ka.MultiHeadAttention(2, positions="rotary"))
-    embed = ka.TokenEmbedding(SYMBOLS, DIM, pad_id=None)
-    layers = [keras.Input((None,), dtype="int32"), embed, body, keras.layers.Dense(SYMBOLS)]
+    embed = ka.TokenEmbedding(symbols, DIM, pad_id=None)
+    layers = [keras.Input((None,), dtype="int32"), embed, body, keras.layers.Dense(symbols)]
     model = ka.TokenModel(keras.Sequential(layers))
     optimizer = keras.optimizers.Adam(1e-2, global_clipnorm=1.0)
     model.compile(optimizer, ka.TokenCrossentropy(pad_id=-1), metrics=[ka.TokenAccuracy(-1)])
@@ -36,22 +40,21 @@ def make(kind):
 
 
 def train(model, task, length, steps):
-    x, y = task(ROWS * (2 if SMALL else steps), length)
+    x, y = task(ROWS * steps, length)
     model.fit(x, y, ROWS, callbacks=[ka.TrainingBudget(warmup_steps=30)], verbose=0)
 
 
 def accuracy(model, task, length):
-    return model.evaluate(*task(8 if SMALL else 512, length), verbose=0)[1]
+    return model.evaluate(*task(512, length), verbose=0)[1]
 
 
-def draw(results, xlabel, ylabel, name, log=False):
-    figure, axes = plt.subplots(figsize=(5, 3), layout="constrained")
+def draw(results, xlabel, ylabel, log=False):
+    _, axes = plt.subplots(figsize=(5, 3), layout="constrained")
     for kind, points in results.items():
         axes.semilogx(list(points), list(points.values()), "o-", label=kind, base=2)
-        print(f"{kind:12}", *(f"{x}: {y:.2f} " for x, y in points.items()))
     axes.set(xlabel=xlabel, ylabel=ylabel, **({"yscale": "log"} if log else {"ylim": (0, 1.05)}))
     axes.legend()
-    figure.savefig(name)
+    plt.show()
 
 
 KINDS = ("Transformer", "LSTM")
@@ -74,10 +77,11 @@ def recall(count, length):
 
 results = {kind: {} for kind in KINDS}
 for kind in KINDS:
-    for length in (8,) if SMALL else (8, 32, 128):
+    for length in RECALL_LENGTHS:
         train(model := make(kind), recall, length, steps=300)
         results[kind][length] = accuracy(model, recall, length)
-draw(results, "length", "accuracy of recall", "4_recall.png")
+        print(f"{kind}, {length} tokens: {results[kind][length]:.0%}")
+draw(results, "length", "accuracy of recall")
 
 # %% [markdown]
 # ## A task of keeping count
@@ -96,8 +100,8 @@ def parity(count, length):
 results, models = {}, {kind: make(kind) for kind in KINDS}
 for kind, model in models.items():
     train(model, parity, 16, steps=800)
-    results[kind] = {length: accuracy(model, parity, length) for length in (16, 64, 256)}
-draw(results, "length at the test", "accuracy of parity", "4_parity.png")
+    results[kind] = {length: accuracy(model, parity, length) for length in PARITY_LENGTHS}
+draw(results, "length at the test", "accuracy of parity")
 
 # %% [markdown]
 # ## The time of a step
@@ -109,30 +113,42 @@ draw(results, "length at the test", "accuracy of parity", "4_parity.png")
 # %%
 results = {kind: {} for kind in KINDS}
 for kind, model in models.items():
-    for length in (16,) if SMALL else (16, 64, 256, 1024, 4096):
+    for length in TIMED_LENGTHS:
         batch, times = parity(4096 // length, length), []
         for _ in range(6):
             start = time.perf_counter()
             model.train_on_batch(*batch)
             times.append(1000 * (time.perf_counter() - start))
         results[kind][length] = np.median(times[1:])  # The first one compiles.
-draw(results, "length", "milliseconds a step", "4_time.png", log=True)
+draw(results, "length", "milliseconds a step", log=True)
 
 # %% [markdown]
-# ## What happened
+# The LSTM loses on long rows although it does less arithmetic, because many small steps keep no
+# processor busy. But its time only doubles with a row's length, where attention's quadruples.
 #
-# In our run on two CPU cores:
+# ## Real text
 #
-# | | Transformer | LSTM |
-# |---|---|---|
-# | recall over 8, 32 and 128 tokens | 100%, 100%, 100% | 100%, 26%, 12% |
-# | parity over 16 and 256 tokens | 57%, 50% | 100%, 100% |
-# | a step on rows of 16 and of 4,096 tokens | 17 ms, 188 ms | 17 ms, 1,009 ms |
-#
-# The Transformer wins at reaching far back, where in these 300 steps the LSTM learns nothing on the
-# long rows. The LSTM wins outright at keeping count: it learns the rule, which holds for rows 16
-# times as long as any it has seen. Our one-layer Transformer does not even learn the short rows.
-#
-# On time, the LSTM loses although it does less arithmetic, because a long row of small steps keeps
-# no processor busy. But its time only doubles with a row's length, where attention's quadruples,
-# and when it generates it needs no memory of the past but one state.
+# So the Transformer wins at reaching far back, and the LSTM at keeping count. Language needs some
+# of both. Last, each learns to predict the next word of photo captions. A perplexity of 30 means
+# that it is as unsure as if it chose among 30 words.
+
+# %%
+captions, held_out = (
+    [["<start>", *text.lower().strip(".").split()] for text, _ in zoo.ParallelText.multi30k(split)]
+    for split in ("train", "test")
+)
+common = collections.Counter(word for words in captions for word in words).most_common(1999)
+index = {word: number for number, (word, _) in enumerate(common, 1)}  # Other words get 0.
+
+
+def next_words(captions):
+    rows = [[index.get(word, 0) for word in words] for words in captions]
+    rows = keras.utils.pad_sequences(rows, 20, padding="post", truncating="post", value=-1)
+    return rows[:, :-1].clip(0), rows[:, 1:]
+
+
+for kind in KINDS:
+    model, budget = make(kind, symbols=2000), ka.TrainingBudget(warmup_steps=30)
+    model.fit(*next_words(captions), ROWS, epochs=3, callbacks=[budget])
+    loss, right = model.evaluate(*next_words(held_out), verbose=0)
+    print(f"{kind}: perplexity {np.exp(loss):.1f}, and {right:.1%} of the next words are right")

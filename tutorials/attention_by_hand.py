@@ -2,15 +2,23 @@
 # # Attention by hand
 #
 # A Transformer has one idea: each token looks at the others, and takes a weighted mean of what it
-# finds. We build that in a few lines of NumPy, one piece at a time, and check each piece against
-# the library. Nothing is trained, and nothing is downloaded.
+# finds. You will build that in NumPy, one piece at a time, and check each piece against the
+# library. At the end, your own few lines will run a published model.
+#
+# **Time:** about @@ minute on a CPU. **Downloads:** a model of 90 MB, and STS-B (the SemEval STS
+# organisers).
 
 # %%
 import keras
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
+from huggingface_hub import hf_hub_download
+from safetensors.numpy import load_file
+from scipy.special import erf
 
 import keras_attn as ka
+import zoo
 
 keras.utils.set_random_seed(0)
 rng = np.random.default_rng(0)
@@ -51,9 +59,7 @@ def attend(q, k, v, visible=True):
 
 
 output, weights = attend(queries, keys, values)
-figure = ka.plots.heads(ka.AttentionMap("encoder", 0, weights[None], words, words))
-figure.savefig("1_weights.png")
-figure
+ka.plots.heads(ka.AttentionMap("encoder", 0, weights[None], words, words))
 
 # %% [markdown]
 # Each row is a token that looks. "the" asks for nothing, and gets the plain mean. The library's
@@ -79,7 +85,7 @@ for label, power in (("plain scores", 0), ("divided by √features", 0.5)):
     axes.semilogx(sizes, peaks, "o-", label=label, base=2)
 axes.set(xlabel="features", ylabel="largest weight", ylim=(0, 1))
 axes.legend()
-figure.savefig("1_scaling.png")
+plt.show()
 
 # %% [markdown]
 # ## Heads
@@ -106,9 +112,7 @@ def multi_head(x, context, visible=True):
 
 
 check("heads", multi_head(x, x), layer(x[None])[0])
-figure = ka.plots.heads(ka.attention_maps(layer, x[None], words)[0])
-figure.savefig("1_heads.png")
-figure
+ka.plots.heads(ka.attention_maps(layer, x[None], words)[0])
 
 # %% [markdown]
 # ## Three kinds of attention
@@ -141,9 +145,7 @@ check("cross-attention", multi_head(target, x), layer(target[None], context=x[No
 real = ka.padding_mask(np.array([[7, 8, 9, 0, 0]]))
 check("padding", multi_head(x[:3], x[:3]), layer(x[None], padding_mask=real)[0, :3])
 
-figure = ka.plots.mask(earlier & keras.ops.convert_to_numpy(real), words, words)
-figure.savefig("1_mask.png")
-figure
+ka.plots.mask(earlier & keras.ops.convert_to_numpy(real), words, words)
 
 # %% [markdown]
 # ## Positions
@@ -163,9 +165,7 @@ angles = np.arange(60)[:, None] / 10_000 ** (np.arange(0, DIM, 2) / DIM)
 encoding = np.stack([np.sin(angles), np.cos(angles)], axis=-1).reshape(60, DIM)
 check("sinusoids", encoding, ka.sinusoids(np.arange(60), DIM))
 
-figure = ka.plots.positions(ka.sinusoids(np.arange(60), 64))
-figure.savefig("1_positions.png")
-figure
+ka.plots.positions(ka.sinusoids(np.arange(60), 64))
 
 # %% [markdown]
 # `TokenEmbedding` looks the ids up, scales their vectors by √features, and adds that encoding.
@@ -176,5 +176,59 @@ vectors = embed(ids[None])[0]
 check("embedding", embed.get_weights()[0][ids] * np.sqrt(DIM) + encoding[:5], vectors)
 
 # %% [markdown]
+# ## A whole encoder
+#
 # That is all of attention. An encoder block adds a small feed-forward network for each token, and
-# wraps both in a norm and a residual connection. The next tutorial stacks such blocks.
+# wraps both in a residual connection and a norm. MiniLM is six such blocks, with learned positions.
+# Here it is on our own `attend`, with its published weights.
+
+# %%
+NAME = "sentence-transformers/all-MiniLM-L6-v2"
+published, minilm = load_file(hf_hub_download(NAME, "model.safetensors")), zoo.load(NAME)
+
+
+def dense(x, name):
+    return x @ published[f"{name}.weight"].T + published[f"{name}.bias"]
+
+
+def norm(x, name):
+    x = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-12)
+    return x * published[f"{name}.weight"] + published[f"{name}.bias"]
+
+
+def block(x, name):
+    projected = (dense(x, f"{name}.attention.self.{part}") for part in ("query", "key", "value"))
+    found, _ = attend(*(each.reshape(len(x), 12, -1).swapaxes(0, 1) for each in projected))
+    found = found.swapaxes(0, 1).reshape(x.shape).astype("float32")
+    x = x + dense(found, f"{name}.attention.output.dense")
+    x = norm(x, f"{name}.attention.output.LayerNorm")
+    hidden = dense(x, f"{name}.intermediate.dense")
+    hidden = hidden * (1 + erf(hidden / 2**0.5)) / 2  # GELU
+    return norm(x + dense(hidden, f"{name}.output.dense"), f"{name}.output.LayerNorm")
+
+
+def sentence_vector(text):
+    (ids,) = minilm.tokenizer.encode([text])
+    rows = {"word": ids, "position": np.arange(len(ids)), "token_type": 0}
+    x = sum(published[f"embeddings.{kind}_embeddings.weight"][row] for kind, row in rows.items())
+    x = norm(x, "embeddings.LayerNorm")
+    for number in range(6):
+        x = block(x, f"encoder.layer.{number}")
+    return x.mean(axis=0) / np.linalg.norm(x.mean(axis=0))
+
+
+check("MiniLM", sentence_vector("The dog ran home."), minilm.embed("The dog ran home."))
+
+# %% [markdown]
+# Does it understand anything? People have scored these pairs of sentences for how alike they are.
+# We compare their scores with the cosine of our two vectors.
+
+# %%
+URL = "https://raw.githubusercontent.com/PhilipMay/stsb-multi-mt/HEAD/data/stsb-en-test.csv"
+path = keras.utils.get_file(origin=URL, cache_subdir="datasets/stsb")
+pairs = pd.read_csv(path, names=["a", "b", "people's score"])[::3]
+pairs["our cosine"] = [sentence_vector(a) @ sentence_vector(b) for a, b, _ in pairs.values]
+pairs.plot.scatter("people's score", "our cosine", s=6, figsize=(5, 3))
+plt.show()
+correlation = pairs["our cosine"].corr(pairs["people's score"], method="spearman")
+print(f"Spearman's correlation on {len(pairs)} pairs: {correlation:.2f}")
