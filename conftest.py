@@ -65,7 +65,11 @@ def data_folder():
 
 
 def pytest_addoption(parser):
-    parser.addoption("--whole", action="store_true", help="all of the real data, and the examples on published models")
+    parser.addoption(
+        "--whole",
+        action="store_true",
+        help="all of the real data, and the examples on published models",
+    )
 
 
 @pytest.hookimpl(tryfirst=True)  # Before `-m` chooses.
@@ -73,7 +77,9 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if isinstance(item, pytest.DoctestItem) and _PUBLISHED.search(item.dtest.docstring):
             item.add_marker(pytest.mark.hub)
-            item.add_marker(pytest.mark.skipif(not config.getoption("whole"), reason="needs --whole"))
+            item.add_marker(
+                pytest.mark.skipif(not config.getoption("whole"), reason="needs --whole")
+            )
         if item.get_closest_marker("hub"):
             item.add_marker(pytest.mark.slow)
 

@@ -15,28 +15,16 @@ import transformers
 from PIL import Image
 
 import zoo
+from zoo.families import FAMILIES
 
 DATA = Path(os.environ["KERAS_ATTN_DATA"])
 PREFIX = "translate English to German: "
-TEXT_MODELS = (
-    "google-bert/bert-base-uncased",
-    "FacebookAI/roberta-base",
-    "FacebookAI/xlm-roberta-base",
-    "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
-    "distilbert/distilbert-base-cased-distilled-squad",
-    "dslim/bert-base-NER",
-    "cross-encoder/ms-marco-MiniLM-L6-v2",
-    "sentence-transformers/all-MiniLM-L6-v2",
-    "sentence-transformers/all-mpnet-base-v2",
-    "google-t5/t5-small",
-    "google/flan-t5-small",
-    "facebook/bart-large-cnn",
-    "facebook/bart-large-mnli",
-    "answerdotai/ModernBERT-base",
-    "distilbert/distilgpt2",
-    "openai-community/gpt2",
-    "HuggingFaceTB/SmolLM2-135M-Instruct",
-)
+TEXT_MODELS = [
+    name
+    for family in FAMILIES.values()
+    if family.config_class not in (zoo.ViTConfig, zoo.TranscriberConfig)
+    for name in family.published
+]
 
 
 def reference(name: str) -> torch.nn.Module:

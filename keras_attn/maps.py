@@ -25,6 +25,10 @@ class AttentionMap:
         queries, keys: The tokens that look, and those that are looked at.
         grid: For an image, its (rows, columns) of patches, which are the last tokens.
         name: The layer's path in the model.
+
+    >>> (found,) = ka.attention_maps(ka.MultiHeadAttention(2), np.ones((1, 3, 8), "float32"))
+    >>> found.kind, found.weights.shape
+    ('encoder', (2, 3, 3))
     """
 
     kind: str

@@ -1,5 +1,6 @@
 """The manual's samples run, on the files that they name, with shallow models and short fits."""
 
+import inspect
 import re
 import shlex
 from pathlib import Path
@@ -8,6 +9,7 @@ import pytest
 import typer
 from PIL import Image
 
+from docs.generate import model_table, reference
 from tests import tiny
 from tests.helpers import BACKEND, ROOT, randomize
 from zoo.cli.__main__ import app
@@ -33,7 +35,9 @@ def samples(page, language):
 
 
 def with_needs(page):
-    needs_hub = re.search(r'"(google|sentence|distilbert)[\w-]*/', "".join(samples(page, "python")))
+    needs_hub = re.search(
+        r'"(google|sentence|distilbert|dslim)[\w-]*/', "".join(samples(page, "python"))
+    )
     return pytest.param(page, marks=[pytest.mark.hub] if needs_hub else [], id=page.name)
 
 
@@ -81,3 +85,20 @@ def test_every_command_in_the_manual_is_understood():
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\(([\w./-]+)[)#]", page.read_text("utf-8"))
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_model_table_is_the_registrys():
+    assert model_table.PAGE.read_text("utf-8") == model_table.page()
+
+
+@pytest.mark.parametrize("name", reference.NAMES)
+def test_a_public_name_has_its_arguments_and_an_example(name):
+    value = reference.NAMES[name]
+    assert ">>>" in value.__doc__
+    for each in [value, *(getattr(value, method) for method in reference.methods(value))]:
+        if isinstance(each, type) and issubclass(each, BaseException):
+            continue
+        is_config = isinstance(each, type) and issubclass(each, Config)
+        text = " ".join(x.__doc__ or "" for x in (each.__mro__ if is_config else [each]))
+        arguments = inspect.signature(each).parameters.keys() - {"self", "args", "kwargs"}
+        assert {x for x in arguments if not re.search(rf"\b{x}\b", text)} == set(), each

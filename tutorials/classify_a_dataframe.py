@@ -8,7 +8,6 @@
 # al. 2020). The export needs `pip install onnx onnxruntime`.
 
 # %%
-import time
 from pathlib import Path
 
 import keras
@@ -37,7 +36,7 @@ train.sample(5, random_state=0)
 # %%
 model = zoo.load(ENCODER, task="classify", labels=sorted(set(train.category)), lora_rank=8)
 model.compile()
-history = model.fit(train.text, train.category, epochs=3, validation_split=0.05)
+history = model.fit(train.text, train.category, epochs=2, validation_split=0.05)
 ka.plots.curves(history)
 
 # %% [markdown]
@@ -56,9 +55,14 @@ pd.DataFrame(report.mistakes[:5])[["input", "expected", "found"]]
 #
 # Only what was trained needs saving. `zoo.load("adapter")` puts it back on the encoder.
 
+
 # %%
+def megabytes(folder):
+    return sum(file.stat().st_size for file in Path(folder).iterdir()) / 1e6
+
+
 model.save_adapter("adapter")
-print(f"{sum(file.stat().st_size for file in Path('adapter').iterdir()) / 1e6:.1f} MB")
+print(f"{megabytes('adapter'):.1f} MB")
 
 # %% [markdown]
 # ## Serve it in int8
@@ -67,17 +71,19 @@ print(f"{sum(file.stat().st_size for file in Path('adapter').iterdir()) / 1e6:.1
 # model on your samples. The folder runs on ONNX Runtime, so a server needs no TensorFlow.
 
 # %%
-check = model.export("intents", format="onnx", quantize="int8", samples=test.text[::20])
+print(model.export("intents", "onnx", quantize="int8", samples=test.text[::20], verbose=False))
 served = zoo.load("intents")
 print(served.classify("I was charged twice for one coffee.").label)
 
 # %% [markdown]
-# It has the same methods as the model, so we can score both on the whole test set.
+# It has the same methods as the model, so we can score it on the whole test set.
 
 # %%
-rows = {}
-for name, each in {"Keras": model, "int8": served}.items():
-    start = time.perf_counter()
-    accuracy = each.score(test.text, test.category)["accuracy"]
-    rows[name] = {"accuracy": accuracy, "texts a second": len(test) / (time.perf_counter() - start)}
-pd.DataFrame(rows).T.round(1)
+accuracy = served.score(test.text, test.category)["accuracy"]
+pd.DataFrame(
+    {
+        "accuracy, %": [report["accuracy"], accuracy],
+        "size, MB": [4 * model.count_params() / 1e6, megabytes("intents")],
+    },
+    index=["Keras", "int8"],
+).round(1)

@@ -7,6 +7,7 @@ text, and keep their results if the code has not changed.
 import base64
 import gzip
 import io
+import json
 import os
 import platform
 import re
@@ -22,13 +23,18 @@ from PIL import Image
 
 FOLDER = Path(__file__).resolve().parent
 SCRIPTS = sorted(set(FOLDER.glob("*.py")) - {FOLDER / "run.py"})
-INSTALL = """\
+SETTINGS = {"TF_CPU_ALLOCATOR_USE_BFC": "true", "TF_ENABLE_ONEDNN_OPTS": "1"}
+INSTALL = f"""\
+import os
 from importlib.util import find_spec
+
+# These make TensorFlow faster on a CPU.
+os.environ.update({json.dumps(SETTINGS)})
 
 # Where the package is: a clone's folder, a wheel, or on Colab and Kaggle a "git+https://..." URL.
 SOURCE = "../.."
 if not find_spec("keras_attn"):
-    %pip install {SOURCE}"""
+    %pip install {{SOURCE}}"""
 # Debian has packed these files anew, so Keras's cache would refuse them.
 _FASHION_MNIST_FROM_DEBIAN = """
 import keras
@@ -77,7 +83,8 @@ def with_new_results(script: Path) -> nbformat.NotebookNode:
     first = nbformat.v4.new_code_cell(_FASHION_MNIST_FROM_DEBIAN * is_local)
     running = nbformat.v4.new_notebook(cells=[first, *cells], metadata=made.metadata)
     with tempfile.TemporaryDirectory() as folder:
-        env = {**os.environ, "PYTHONPATH": str(FOLDER.parent), **_local_data(Path(folder, "keras"))}
+        env = os.environ | SETTINGS | _local_data(Path(folder, "keras"))
+        env["PYTHONPATH"] = str(FOLDER.parent)
         start = time.monotonic()
         NotebookClient(running, timeout=None).execute(cwd=folder, env=env)
     for cell, done in zip(code_of(made), running.cells[1:], strict=True):
@@ -122,7 +129,9 @@ def _small(outputs: list[nbformat.NotebookNode]) -> list[nbformat.NotebookNode]:
 
 
 def _as_shown(text: str) -> str:
-    plain = re.sub(r"\x1b\[[\d;]*[A-Za-z]|\x08", "", text).replace("━" * 20, "━" * 4)
+    plain = re.sub(r"\x1b\[[\d;]*[A-Za-z]|\x08|INFO:tensorflow:.*\n", "", text).replace(
+        "━" * 20, "━" * 4
+    )
     lines = [line.rstrip("\r").rpartition("\r")[2].rstrip() for line in plain.strip().split("\n")]
     if len(lines) > _FIRST_LINES + _LAST_LINES + 1:
         lines[_FIRST_LINES:-_LAST_LINES] = ["..."]

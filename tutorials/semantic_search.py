@@ -72,7 +72,7 @@ measure("published", shortlists(embedder))
 
 # %%
 embedder.compile()
-embedder.fit(train[["query", "abstract"]], epochs=2)
+embedder.fit(train[["query", "abstract"]], epochs=1)
 found = shortlists(embedder)
 measure("fine-tuned", found)
 

@@ -8,7 +8,14 @@ from typing import Any
 
 
 class InputError(ValueError):
-    """A file, text or setting that cannot be used. The message is one line, with cause and fix."""
+    """A file, text or setting that cannot be used. The message is one line, with cause and fix.
+
+    >>> try:
+    ...     zoo.TranslatorConfig.of_size("huge")
+    ... except zoo.InputError as error:
+    ...     print(error)
+    There is no size 'huge'. Choose from tiny, small, base, big.
+    """
 
 
 class ForeignFileError(InputError, FileExistsError):
@@ -16,7 +23,11 @@ class ForeignFileError(InputError, FileExistsError):
 
 
 class DataWarning(UserWarning):
-    """Some text was skipped, split or cut. Turn it into an error with `warnings.simplefilter`."""
+    """Some text was skipped, split or cut. Turn it into an error with `warnings.simplefilter`.
+
+    >>> import warnings
+    >>> warnings.simplefilter("error", zoo.DataWarning)  # doctest: +SKIP
+    """
 
 
 def report(message: str) -> None:

@@ -76,6 +76,9 @@ class Devices:
             tpu: A name, an address or "local".
             shard_weights: On JAX, give each device only its share of the weights and of the
                 optimizer's state, with `ShardedWeights`.
+
+        >>> ka.Devices.find().workers
+        1
         """
         return cls(engines.find(tpu, shard_weights))
 
@@ -89,12 +92,20 @@ class Devices:
         return f"{text}, with {_BACKENDS[NAME]}" + " and sharded weights" * is_sharded
 
     def scope(self) -> contextlib.AbstractContextManager[Any]:
-        """Where to make and compile a model. It may be open already."""
+        """Where to make and compile a model. It may be open already.
+
+        >>> with ka.Devices.find().scope():
+        ...     encoder = ka.Encoder(1, 2, 16)
+        """
         is_open = self.engine is None or self.engine is engines.current()
         return contextlib.nullcontext() if is_open else self.engine.scope()
 
     def total(self, numbers: Any) -> np.ndarray:
-        """The float64 sum over the workers. Each of them must call it, at the same point."""
+        """The float64 sum of `numbers` over the workers. Each must call it, at the same point.
+
+        >>> ka.Devices().total([1, 2]).tolist()
+        [1.0, 2.0]
+        """
         values = np.asarray(numbers, "float64")
         if self.workers == 1:
             return values

@@ -59,6 +59,7 @@ def beam_search(
             al. 2016, and the Transformer after them, have 5.
         n_best: How many hypotheses to return, best first. If fewer exist, the rest score -inf.
         early_stopping: Stop as soon as `beam_size` have finished.
+        step, state, start_ids, max_length, end_id, limits: As in `greedy_search`.
 
     >>> def count(tokens, index, state):
     ...     return 9 * ops.one_hot(tokens + 1, 6), state

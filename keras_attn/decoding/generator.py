@@ -27,6 +27,9 @@ class Hypothesis(NamedTuple):
         ids: The new tokens, without the prompt and the end token.
         score: The log-probability, end token included; length-penalised in beam search.
         ended: False if the length limit came before the end token.
+
+    >>> (found,) = generator.greedy_search([[1, 7]], max_length=20)  # doctest: +SKIP
+    >>> found.ids, found.score, found.ended  # doctest: +SKIP
     """
 
     ids: list[int]
@@ -57,8 +60,10 @@ class Generator:
     `max_length` counts new tokens, and is one number or one for each row. A row's result is what it
     would be alone, but that its random draws depend on its place in the batch.
 
-    They also take these rules. Their first use may compile again; a new number for them or for
-    sampling does not.
+    They also take rules. Their first use may compile again; a new number for them or for sampling
+    does not.
+
+    Rules:
         min_length: The end token is banned until there are this many new ones.
         repetition_penalty: Above 1, lowers the logits of the tokens in the prompt and the output:
             positive ones are divided by it, and negative ones multiplied.
@@ -105,7 +110,13 @@ class Generator:
         max_length: int | Sequence[int],
         **rules: Unpack[Rules],
     ) -> list[Hypothesis]:
-        """The likeliest token at every step; one result for each prompt."""
+        """The likeliest token at every step: a `Hypothesis` for each prompt.
+
+        Args:
+            prompts, sources, max_length, **rules: As the class describes them.
+
+        >>> generator.greedy_search([[1, 7]], max_length=20, min_length=3)[0].ids  # doctest: +SKIP
+        """
         batch = self._batch(prompts, sources, max_length, rules)
         return [row[0] for row in self._search(batch, program.greedy, self._is_ruled(rules))]
 
@@ -122,7 +133,15 @@ class Generator:
         early_stopping: bool = False,
         **rules: Unpack[Rules],
     ) -> list[list[Hypothesis]]:
-        """Up to `n_best` results for each prompt, best first; see `keras_attn.beam_search`."""
+        """For each prompt, a list of up to `n_best` of `Hypothesis`, best first.
+
+        Args:
+            prompts, sources, max_length, **rules: As the class describes them.
+            beam_size, length_penalty, length_offset, n_best, early_stopping: As in
+                `ka.beam_search`.
+
+        >>> generator.beam_search([[1]], max_length=20, n_best=2)[0]  # doctest: +SKIP
+        """
         shape = beam.read_beams(beam_size, n_best, length_offset, early_stopping)
         batch = self._batch(prompts, sources, max_length, rules, [length_penalty])
         return self._search(batch, program.beams, self._is_ruled(rules), shape=shape)
@@ -173,9 +192,13 @@ class Generator:
         seed: int | Sequence[int] | None = None,
         **rules: Unpack[Rules],
     ) -> list[Hypothesis]:
-        """A random result for each prompt; see `keras_attn.sample`.
+        """A random `Hypothesis` for each prompt.
 
-        A `seed` for each row makes its draws independent of its place in the batch.
+        Args:
+            prompts, sources, max_length, **rules: As the class describes them.
+            temperature, top_k, top_p, seed: As in `ka.sample`.
+
+        >>> generator.sample([[1]], max_length=20, temperature=0.8, seed=0)[0].ids  # doctest: +SKIP
         """
         numbers = search.read_sampling(temperature, top_k, top_p)
         batch = self._batch(
@@ -207,6 +230,10 @@ class Generator:
             stop: Ends a row if `stop(row, new_ids)` is true. It is plain Python.
             cache: A `PromptCache`, for one prompt and no sources.
             steps_at_once: Compute this many before yielding them, which is faster. XLA keeps to 1.
+            prompts, sources, max_length, temperature, top_k, top_p, seed, **rules: As in `sample`.
+
+        >>> for (token,) in generator.stream([[1]], max_length=20):  # doctest: +SKIP
+        ...     print(token)
         """
         if cache is not None and (len(prompts) != 1 or sources is not None):
             raise ValueError("A `cache` is for one prompt at a time, and for no `sources`.")

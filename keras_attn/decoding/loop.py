@@ -25,6 +25,12 @@ class SearchResult(NamedTuple):
         lengths: (batch,) how many of them count.
         scores: (batch,) the sum of their log-probabilities, length-penalised in beam search.
         ended: (batch,) False where the length limit came before the end token.
+
+    >>> def count(tokens, index, state):
+    ...     return ops.one_hot(tokens + 1, 5), state
+    >>> found = ka.greedy_search(count, (), np.array([1]), max_length=4, end_id=4)
+    >>> int(found.lengths[0]), bool(found.ended[0])
+    (3, True)
     """
 
     ids: Tensor

@@ -21,6 +21,11 @@ class History(NamedTuple):
             latest. At least one -1 fills up the left.
         count: (rows,) how many of them are new.
         remaining: (rows,) how many may still follow, the one being chosen included.
+
+    >>> def never_twice(logits, history):
+    ...     is_latest = ops.arange(logits.shape[1]) == history.tokens[:, -1:]
+    ...     return ops.where(is_latest, float("-inf"), logits)
+    >>> generator = ka.Generator(embed, decoder, end_id=2, rule=never_twice)  # doctest: +SKIP
     """
 
     tokens: Tensor

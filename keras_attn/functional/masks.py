@@ -8,7 +8,7 @@ from keras_attn.checks import Tensor, dtype_of, optional_positive_int, positive_
 
 
 def padding_mask(token_ids: Tensor, pad_id: int = 0) -> Tensor:
-    """Marks the real tokens: (batch, length) ids give a (batch, length) mask.
+    """Marks the real tokens: a (batch, length) mask, True where `token_ids` are not `pad_id`.
 
     >>> ops.convert_to_numpy(ka.padding_mask(np.array([[5, 6, 0]])))
     array([[ True,  True, False]])
@@ -32,6 +32,8 @@ def causal_mask(length: Tensor) -> Tensor:
 def window_mask(length: Tensor, window: int, causal: bool = False) -> Tensor:
     """A sliding window, (1, length, length): a token sees those less than `window` places away.
 
+    With `causal`, it sees none after itself.
+
     >>> ops.convert_to_numpy(ka.window_mask(4, window=2))[0, 1]
     array([ True,  True,  True, False])
     """
@@ -44,6 +46,10 @@ def segment_mask(segment_ids: Tensor, context_segment_ids: Tensor | None = None)
 
     (batch, length) ids give a (batch, length, length) mask. With the (batch, context_length)
     ids of a packed context, the mask is (batch, length, context_length).
+
+    Args:
+        segment_ids: The sequence that each query belongs to.
+        context_segment_ids: The same for the keys, if they are another tensor's.
 
     >>> ops.convert_to_numpy(ka.segment_mask(np.array([[1, 1, 2]])))[0, 0]
     array([ True,  True, False])

@@ -20,6 +20,8 @@ def sinusoids(
     Sines and cosines alternate, as in the paper, or with `interleaved=False` all the sines
     come first, as in Marian.
 
+    The wavelengths run from 2π to 2π times `base`.
+
     >>> ops.convert_to_numpy(ka.sinusoids(np.array([0]), dim=4))
     array([[0., 1., 0., 1.]], dtype=float32)
     """
@@ -44,7 +46,7 @@ def rotate(
 
 
 def segment_positions(segment_ids: Tensor) -> Tensor:
-    """Positions that restart with each packed sequence: (batch, length) to (batch, length).
+    """Positions that restart with each of the `segment_ids`. Both are (batch, length).
 
     >>> ops.convert_to_numpy(ka.segment_positions(np.array([[1, 1, 1, 2, 2]])))
     array([[0, 1, 2, 0, 1]], dtype=int32)

@@ -70,6 +70,14 @@ class MultiHeadAttention(SequenceLayer):
         positions: (batch, length) integers or floats, such as timestamps, for the layer's position
             scheme. `causal` and `window` still count tokens, and `offset` the cache's slots.
 
+    A query that sees no key gets weights of 0. NaN or infinity in what `padding_mask` or
+    `context_mask` hides, or `attention_mask` hides from every query, reaches no real output and no
+    gradient. In a `tf.function`, unknown sizes of masks and positions are not compared with `x`'s.
+
+    `positions` are float32, so one past 2**24 is an error, as is one that arrives in half
+    precision; a subclassed layer of yours that passes them on needs `autocast=False`. A bias by
+    such positions holds all the scores, and the relative bias drops each distance's fraction.
+
     >>> x, context = np.ones((2, 3, 8), "float32"), np.ones((2, 5, 8), "float32")
     >>> output, weights = ka.MultiHeadAttention(4)(x, context=context, return_weights=True)
     >>> tuple(output.shape), tuple(weights.shape)
@@ -137,22 +145,42 @@ class MultiHeadAttention(SequenceLayer):
         return parts.dense(self, name, inputs, outputs, use_bias)
 
     def init_cache(self, batch_size: Tensor, max_length: Tensor | None) -> Cache:
-        """An empty cache with slots for the keys and values of `max_length` tokens.
+        """An empty cache for the keys and values of `batch_size` rows of `max_length` tokens.
 
-        With None it grows as it is written, which is faster, but changes shape: not for XLA.
+        With a `max_length` of None it grows as it is written, which is faster, but changes shape:
+        not for XLA.
+
+        >>> layer, x = ka.MultiHeadAttention(2, causal=True), np.ones((1, 3, 8), "float32")
+        >>> layer.build(x.shape)
+        >>> output, cache = layer(x, cache=layer.init_cache(1, max_length=9), offset=0)
+        >>> output, cache = layer(x[:, :1], cache=cache, offset=3)
         """
         self._require_built("init_cache")
         shape = (batch_size, self.num_kv_heads, max_length, self._head_size)
         return empty_cache(*shape, self.compute_dtype)
 
     def resize_cache(self, cache: Cache, max_length: int) -> Cache:
-        """The cache with that many slots: its first ones, and then empty ones."""
+        """The `cache` with `max_length` slots: its first ones, and then empty ones.
+
+        >>> layer = ka.MultiHeadAttention(2, causal=True)
+        >>> layer.build((None, None, 8))
+        >>> longer = layer.resize_cache(layer.init_cache(1, 4), 16)
+        """
         return with_slots(cache, max_length)
 
     def project_context(self, context: Tensor, context_mask: Tensor | None = None) -> Cache:
         """The keys and values of a context, to pass as `context` at every decoding step.
 
         `x` may then have several consecutive rows, such as beams, for each row of the context.
+
+        Args:
+            context: (batch, context_length, context_dim).
+            context_mask: (batch, context_length), True for real tokens.
+
+        >>> layer, x = ka.MultiHeadAttention(2), np.ones((1, 3, 8), "float32")
+        >>> layer.build(x.shape, x.shape)
+        >>> tuple(layer(x[:, :1], context=layer.project_context(x)).shape)
+        (1, 1, 8)
         """
         self._require_built("project_context")
         require_sequence("context", context, parts.input_width(self.key))
@@ -166,6 +194,12 @@ class MultiHeadAttention(SequenceLayer):
 
         A subclass may use another rule. Its weights must be 0 where `mask`, which broadcasts
         against the scores, is False. The layer then always holds all the scores.
+
+        >>> class Sharper(ka.MultiHeadAttention):
+        ...     def probabilities(self, scores, mask):
+        ...         return super().probabilities(2 * scores, mask)
+        >>> tuple(Sharper(2)(np.ones((1, 3, 8), "float32")).shape)
+        (1, 3, 8)
         """
         return masked_softmax(scores, mask)
 

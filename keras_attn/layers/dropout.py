@@ -32,6 +32,9 @@ class Dropout(SavesSeed, keras.layers.Dropout):
 
     A reloaded model therefore takes the same next step.
 
+    Args:
+        rate: The share of values that become 0 in training.
+
     >>> sorted(set(ops.convert_to_numpy(ka.Dropout(0.5)(np.ones(99), training=True)).tolist()))
     [0.0, 2.0]
     """

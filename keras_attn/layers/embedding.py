@@ -119,7 +119,12 @@ class TokenEmbedding(Composite, StoresLeftPadding):
         self._freeze_new_parts()
 
     def logits(self, hidden: Tensor) -> Tensor:
-        """Scores every token: (..., dim) gives (..., vocab_size), in float32 or wider."""
+        """Scores every token: (..., dim) `hidden` gives (..., vocab_size), in float32 or wider.
+
+        >>> embed = ka.TokenEmbedding(50, 8)
+        >>> tuple(embed.logits(embed(np.array([[1, 2, 3]]))).shape)
+        (1, 3, 50)
+        """
         return self(hidden, reverse=True)
 
     def call(

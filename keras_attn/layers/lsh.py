@@ -60,7 +60,8 @@ class LSHAttention(SavesSeed, Composite):
     Args:
         num_heads: The number of heads.
         num_hashes: The rounds. More come nearer to dense attention. No weight depends on it, so
-            the attribute may be set after training; then `compile` the model again.
+            the attribute may be set after training; then `compile` the model again. In a loaded
+            stack, set it on each `block.attention.sublayer`.
         chunk_size: The tokens in a chunk. An input of up to this length gets dense attention.
         num_buckets: Below 64, or a multiple of it up to 4,096. By default, about two for each
             chunk of a row's real tokens, or if `causal`, 16, 64, 8 and 256 in successive rounds.
@@ -75,6 +76,9 @@ class LSHAttention(SavesSeed, Composite):
         padding_mask: Boolean (batch, length); by default the mask that Keras carries with `x`.
         return_buckets: Append the (batch, heads, num_hashes, length) buckets.
         buckets: Those of an earlier call, in place of new ones.
+
+    Padding does not change a row's result, and under `causal` neither do later tokens. It takes no
+    dense mask, bias, segments, context or cache, and has no weights to draw.
 
     >>> block = ka.EncoderBlock(ffn_dim=32, attention=ka.LSHAttention(num_heads=2, chunk_size=8))
     >>> tuple(block(np.ones((2, 50, 8), "float32")).shape)

@@ -32,6 +32,7 @@ class ReversibleEncoder(Stack):
     It carries two copies of the input. Attention on the second is added to the first, and then
     feed-forward on the first to the second; the output is the norm of their mean. The backward pass
     undoes this layer by layer, with the same dropout and hashes, which costs one more forward pass.
+    The two copies are float32 under mixed precision. An `Encoder`'s weights do not carry over.
 
     Args:
         num_layers, num_heads, ffn_dim: As in `Encoder`, like its other arguments. Norms come first.

@@ -121,6 +121,11 @@ class Encoder(Stack):
     A call with `skip_padding=True` returns zeros at the padding. On a CPU without JAX, only the
     real tokens are then computed, if the blocks are of the default kinds of sublayer and norm.
 
+    A `.keras` file keeps each block's own settings, and which weights are frozen, quantised or have
+    LoRA. Keras merges LoRA into the kernels as it saves, so a loaded model trains on with new
+    factors. A stack that a subclassed model makes in its constructor gets only its weights from the
+    file.
+
     >>> encoder = ka.Encoder(num_layers=2, num_heads=2, ffn_dim=32)
     >>> tuple(encoder(np.ones((2, 5, 8), "float32")).shape)
     (2, 5, 8)
@@ -132,7 +137,13 @@ class Encoder(Stack):
         self._build(input_shape)
 
     def first_token(self, x: Tensor, **arguments: Any) -> Tensor:
-        """`self(x, **arguments)[:, 0]`, without the last block's work on the other tokens."""
+        """`self(x, **arguments)[:, 0]`, without the last block's work on the other tokens.
+
+        From (batch, length, dim) to (batch, dim).
+
+        >>> tuple(ka.Encoder(2, 2, 16).first_token(np.ones((4, 5, 8), "float32")).shape)
+        (4, 8)
+        """
         return self(x, only_first=True, **arguments)[:, 0]
 
     def call(
@@ -185,6 +196,12 @@ class Decoder(Stack):
     The other arguments, and those of a call, are `DecoderBlock`'s. Without a `context` it is
     the body of a causal language model. Lists, sharing and the final norm are as in `Encoder`.
 
+    Args:
+        num_layers: The number of blocks.
+        num_heads, ffn_dim: Short for the plain attention and feed-forward.
+        final_norm: The norm after the last block, or False. By default there is one if norms come
+            first.
+
     >>> decoder = ka.Decoder(num_layers=2, num_heads=2, ffn_dim=32)
     >>> x = np.random.rand(1, 4, 8).astype("float32")
     >>> whole = decoder(x)
@@ -201,7 +218,15 @@ class Decoder(Stack):
         self._build(x_shape, context_shape)
 
     def init_cache(self, batch_size: Tensor, max_length: Tensor | None) -> list[Cache]:
-        """An empty cache for `max_length` tokens; see `MultiHeadAttention.init_cache`."""
+        """An empty cache for `batch_size` rows of `max_length` tokens, as attention's `init_cache`.
+
+        >>> decoder, x = ka.Decoder(2, 2, 16), np.ones((1, 3, 8), "float32")
+        >>> whole = decoder(x)
+        >>> first, cache = decoder(x[:, :2], cache=decoder.init_cache(1, max_length=3), offset=0)
+        >>> last, cache = decoder(x[:, 2:], cache=cache, offset=2)
+        >>> bool(ops.max(ops.abs(last - whole[:, 2:])) < 1e-3)
+        True
+        """
         return [block.init_cache(batch_size, max_length) for block in self.blocks]
 
     def resize_cache(self, cache: list[Cache], max_length: int) -> list[Cache]:

@@ -20,13 +20,23 @@ _ROW_PIXELS = 22  # As in the page.
 
 @dataclasses.dataclass(frozen=True)
 class AttentionView:
-    """A page that shows itself in a notebook. `html` is all of it; it needs no network."""
+    """A page that shows itself in a notebook. `html` is all of it; it needs no network.
+
+    In a notebook it is `height` pixels high.
+
+    >>> maps = ka.attention_maps(ka.MultiHeadAttention(2), np.ones((1, 3, 8), "float32"))
+    >>> "<script" in ka.plots.view(maps).html
+    True
+    """
 
     html: str = dataclasses.field(repr=False)
     height: int
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the page as one file."""
+        """Writes the page as one file, at `path`.
+
+        >>> ka.plots.view(maps).save("attention.html")  # doctest: +SKIP
+        """
         Path(path).write_text(self.html, encoding="utf-8")
 
     def _repr_html_(self) -> str:

@@ -20,6 +20,8 @@ from keras_attn.plots.canvas import (
 def heads(layer: AttentionMap, columns: int = 4) -> Any:
     """A heat map for each head of one layer, such as `maps[0]`: queries down, keys across.
 
+    The figure has up to `columns` of them in a row.
+
     >>> maps = ka.attention_maps(ka.Encoder(1, 2, 8), np.ones((1, 3, 8), "float32"))
     >>> ka.plots.heads(maps[0]).axes[1].get_title()
     'head 1'

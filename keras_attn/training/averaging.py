@@ -16,6 +16,10 @@ def average_weights(model: keras.Model, checkpoints: Iterable[str | os.PathLike[
 
     If a file cannot be read, the model keeps the weights that it had.
 
+    Args:
+        model: A built model.
+        checkpoints: The paths of the files.
+
     >>> ka.average_weights(model, ["epoch_9.keras", "epoch_10.keras"])  # doctest: +SKIP
     """
     paths = [checkpoints] if isinstance(checkpoints, str | os.PathLike) else list(checkpoints)

@@ -76,6 +76,7 @@ class TokenCrossentropy(keras.losses.Loss):
         label_smoothing: The share of each label's probability that is spread over all tokens.
         pad_id: The label that does not count, or None. It alone decides: a Keras mask on the
             logits describes the inputs, not the labels.
+        name: As for any Keras loss.
 
     A `sample_weight` of shape (batch,) or (batch, length) makes it a weighted mean.
 

@@ -36,6 +36,10 @@ class _TokenMean(keras.metrics.Mean):
 class TokenAccuracy(_TokenMean):
     """The share of real (batch, length) labels at which the (batch, length, vocab) logits peak.
 
+    Args:
+        pad_id: The label that does not count, or None.
+        name, dtype: As for any Keras metric.
+
     >>> float(ka.TokenAccuracy()(np.array([[1, 2, 0]]), np.eye(3)[None, [1, 1, 1]]))
     0.5
     """
@@ -53,6 +57,10 @@ class TokenAccuracy(_TokenMean):
 @keras.saving.register_keras_serializable(package="keras_attn")
 class Perplexity(_TokenMean):
     """e to the mean cross-entropy of (batch, length, vocab) logits over the real labels.
+
+    Args:
+        pad_id: The label that does not count, or None.
+        name, dtype: As for any Keras metric.
 
     >>> round(float(ka.Perplexity()(np.array([[1, 2, 0]]), np.zeros((1, 3, 4)))), 4)
     4.0

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -19,7 +20,8 @@ def new_process(*arguments, stdin=b""):
         command, input=stdin, env=QUIET_IS_OUR_JOB, capture_output=True, timeout=600
     )
     assert done.returncode == 0, done.stderr.decode()
-    return done.stdout.decode(), done.stderr.decode()
+    without_waits = re.sub(r"(?m)^[A-Z][\w ]+\.{3,}\n", "", done.stderr.decode())
+    return done.stdout.decode(), without_waits
 
 
 @pytest.fixture(scope="module")

@@ -107,7 +107,7 @@ def test_an_accelerator_changes_neither_the_export_nor_its_check(tmp_path, monke
     ("kind", "flags", "message"),
     [
         (tiny.translator, "--output m.onnx", "cannot be exported as onnx. Use ctranslate2"),
-        (tiny.bert, "--output served", "fill head has no SavedModel"),
+        (tiny.bert, "--output served", "as savedmodel. Use onnx or litert"),
         (tiny.vit, "--output served --beam-size 2", "--beam-size does not apply"),
         (tiny.vit, "--output served --quantize int8", "--quantize does not apply"),
         (tiny.vit, "--output m.onnx --format litert", "ends in .tflite"),

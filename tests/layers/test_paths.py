@@ -78,7 +78,7 @@ CALLS = {
 
 
 def documented():
-    section = (ROOT / "docs/long-inputs.md").read_text().split("## Which path runs")[1]
+    section = (ROOT / "docs/kernels.md").read_text().split("## Which path runs")[1]
     rows = section.split("|---|\n")[1].split("\n\n")[0].splitlines()
     return [row.strip("| ").split(" | ") for row in rows]
 

@@ -11,6 +11,7 @@ from zoo.cli import data, demo, models, plot, speech, tasks, train, train_langua
 from zoo.cli.console import say
 from zoo.cli.options import add_command
 from zoo.cli.tuning import tune_for_training
+from zoo.cli.waiting import showing_waits
 
 app = typer.Typer(
     help="Train and run Transformers with Keras. Results go to standard output.",
@@ -43,7 +44,8 @@ def main() -> None:
     warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     try:
-        app(prog_name="keras-attn")
+        with showing_waits():
+            app(prog_name="keras-attn")
     except (ValueError, OSError, FloatingPointError) as error:
         if os.environ.get("KERAS_ATTN_DEBUG"):
             raise

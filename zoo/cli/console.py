@@ -10,7 +10,9 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+import zoo
 from zoo.cli.tuning import tune_tensorflow
+from zoo.cli.waiting import doing
 from zoo.errors import importing_keras
 
 # The names of all options. A message from the zoo that quotes one of them then shows its flag.
@@ -36,13 +38,25 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else dataclasses.asdict(value)
 
 
+def input_lines(source: Any, encoding: str | None) -> Iterator[str]:
+    """As `read_lines`. While standard input is awaited, we do not seem to be at work."""
+    lines = zoo.read_lines(source, encoding)
+    while True:
+        with doing(None):
+            line = next(lines, None)
+        if line is None:
+            return
+        yield line
+
+
 def start_keras() -> None:
     """Imports Keras, and with it the backend, without TensorFlow's start-up messages."""
     if "keras" not in sys.modules:
         tune_tensorflow()
         if not os.environ.get("KERAS_ATTN_DEBUG"):
             os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-        with importing_keras(), quietly():  # C++ writes some before it reads that setting.
+        # C++ writes some before it reads that setting.
+        with importing_keras(), doing("Starting Keras"), quietly():
             importlib.import_module("keras")
 
 

@@ -9,10 +9,11 @@ from typing import Any
 
 import rich.console
 import typer
-from rich.progress import Progress
+from rich.progress import Progress, TimeElapsedColumn
 
 import keras_attn as ka
 from zoo.cli.console import say
+from zoo.cli.waiting import doing
 
 _SECONDS_BETWEEN_LINES = 30
 _SECONDS_BEFORE_GIVING_UP = 10
@@ -28,7 +29,10 @@ class Monitor(ka.TrainingBudget):
         super().__init__(limits.get("minutes"), warmup, sets_rate, limits.get("steps"))
         self.limits, self.checkpoints = limits, checkpoints
         screen = rich.console.Console(stderr=True)
-        self.bar = Progress(console=screen, transient=True, disable=not screen.is_terminal)
+        columns = *Progress.get_default_columns(), TimeElapsedColumn()  # It runs while compiling.
+        self.bar = Progress(
+            *columns, console=screen, transient=True, disable=not screen.is_terminal
+        )
         self._task = self.bar.add_task("compiling", total=1.0)
         self._last_line = time.monotonic()
         self.interrupted = 0.0  # The time of the first Ctrl-C.
@@ -80,7 +84,7 @@ def fit_and_save(
     more |= {**monitor.limits, "checkpoints": monitor.checkpoints}
     handlers = {x: signal.signal(x, monitor.interrupt) for x in (signal.SIGINT, signal.SIGTERM)}
     try:
-        with monitor.bar:
+        with doing("Training" if monitor.bar.disable else None), monitor.bar:
             model.fit(corpus, callbacks=[monitor, *callbacks], verbose=0, **more)
         is_interrupted = model.devices.total(bool(monitor.interrupted))
         if output is not None and model.devices.is_chief:

@@ -13,6 +13,7 @@ from zoo.cli.console import print_json, quietly, say
 from zoo.cli.data import Columns, Dataset, Pairs, Sheet, one_source, read_examples, read_pairs
 from zoo.cli.options import BatchSize, Encoding, Json, Model, Search, given, refuse
 from zoo.cli.outputs import require_no_input
+from zoo.cli.waiting import doing
 
 _BY_SUFFIX = {".onnx": "onnx", ".tflite": "litert"}
 _FORMATS = "ctranslate2, onnx, litert, savedmodel, checkpoint, adapter"
@@ -67,7 +68,8 @@ class Scoring:
             )
             chosen.multi_label = chosen.multi_label or model.config.multi_label or None
             corpus = read_examples(task, chosen, self.encoding, source, split, self.sheet)
-        return model.score(corpus, batch_size=batch_size, **options)
+        with doing("Scoring"):
+            return model.score(corpus, batch_size=batch_size, **options)
 
 
 def evaluate(
@@ -143,7 +145,7 @@ def export(
         inputs = [x for file in samples for x in zoo.read_lines(file, encoding) if x.strip()]
     else:
         refuse("to images or sound", encoding=encoding)
-    with quietly():
+    with doing("Writing and checking the export"), quietly():
         options = given(search, quantize=quantize, samples=inputs)
         check = model.export(output, format, verbose=False, **options)
     say(f"Wrote {output}. {check}")

@@ -11,6 +11,7 @@ from typer import Argument, Option, Typer
 
 import zoo
 from zoo.cli.console import OPTIONS, start_keras
+from zoo.cli.waiting import doing
 from zoo.engines.folder import is_export
 
 Revision = Annotated[str | None, Option(help="Of a hub model: a branch, tag or commit.")]
@@ -30,7 +31,8 @@ class Model:
         require_files(*inputs)
         if not is_export(self.model):
             start_keras()
-        return zoo.load(self.model, revision=self.revision)
+        with doing("Loading the model"):
+            return zoo.load(self.model, revision=self.revision)
 
 
 @dataclasses.dataclass

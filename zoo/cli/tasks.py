@@ -12,7 +12,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import zoo
-from zoo.cli.console import print_json
+from zoo.cli.console import input_lines, print_json
 from zoo.cli.options import BatchSize, Encoding, Json, Model, Search, given, refuse
 
 # Enough lines to sort by length, and few enough that memory does not grow with the input.
@@ -62,7 +62,7 @@ class Job(Model):
         size = 1 if not self.files and sys.stdin.isatty() else _LINES_READ_AHEAD
         sources: list[Any] = self.files or [sys.stdin.buffer]
         for source in sources:
-            lines = zoo.read_lines(source, self.encoding)
+            lines = input_lines(source, self.encoding)
             while group := list(itertools.islice(lines, size)):
                 yield group
                 sys.stdout.flush()

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from typer import Option
 
 import zoo
-from zoo.cli.console import print_json, say
+from zoo.cli.console import input_lines, print_json, say
 from zoo.cli.options import Encoding, Json, Model, Prefix, given, refuse
 from zoo.cli.tasks import Job
 
@@ -91,7 +91,7 @@ def chat(
     talk = stored.load().conversation(system, **writing.options)
     if sys.stdin.isatty():
         say("Type a message, and press Enter. Ctrl-D ends the chat.")
-    for line in zoo.read_lines(sys.stdin.buffer, encoding):
+    for line in input_lines(sys.stdin.buffer, encoding):
         if line.strip():
             _show(talk.stream(line), json)
 
@@ -109,7 +109,7 @@ def summarize(
         job.stream(run, _one_line, "text")
         return
     sources: list[Any] = job.files or [sys.stdin.buffer]
-    for summary in run(["\n".join(zoo.read_lines(source, job.encoding)) for source in sources]):
+    for summary in run(["\n".join(input_lines(source, job.encoding)) for source in sources]):
         _show([summary if job.json else _one_line(summary)], job.json)
 
 

@@ -114,13 +114,21 @@ class Config:
 
     @classmethod
     def of_size(cls, size: str, **changes: Any) -> Self:
-        """The settings of a named size, with any of them changed."""
+        """The settings of a named `size`, with any `changes`.
+
+        >>> zoo.TranslatorConfig.of_size("base", dropout=0.3).dim
+        512
+        """
         if size not in cls._SIZES:
             raise InputError(f"There is no size {size!r}. Choose from {', '.join(cls._SIZES)}.")
         return cls(**cls._SIZES[size]).replace(**changes)
 
     def replace(self, /, **changes: Any) -> Self:
-        """A copy with some settings changed."""
+        """A copy with these `changes`.
+
+        >>> zoo.BertConfig().replace(num_layers=2).num_layers
+        2
+        """
         names = [field.name for field in dataclasses.fields(self)]
         if unknown := sorted(changes.keys() - set(names)):
             raise InputError(f"There is no setting {unknown[0]!r}. There are {', '.join(names)}.")

@@ -28,6 +28,8 @@ class Generation:
         beam_size: Above 1, beam search.
         length_penalty: Higher favours longer texts in beam search.
         early_stopping: Beam search ends as soon as `beam_size` texts have.
+
+    >>> model.generate("Once upon a", temperature=0.8, top_p=0.9, stop=".")  # doctest: +SKIP
     """
 
     max_new_tokens: int | None = None

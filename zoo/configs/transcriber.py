@@ -24,6 +24,11 @@ class TranscriberConfig(GeneratingConfig):
             and those after it are the times of the encoder's positions.
         max_first_timestamp: The last position at which a window's first segment may start.
         banned_first_ids: The tokens that never start a window.
+        vocab_size, dim: The number of tokens, and the width.
+        encoder_layers, num_heads, ffn_dim: The encoder's sizes.
+        decoder_layers, decoder_num_heads, decoder_ffn_dim: The decoder's.
+        dropout, attention_dropout, ffn_dropout: The rates after each sublayer, on the attention
+            weights, and inside the feed-forward.
 
     >>> zoo.TranscriberConfig(mel_bins=128).frames
     3000

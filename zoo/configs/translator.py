@@ -131,6 +131,9 @@ class TranslatorConfig(GeneratingConfig):
     def paper_recipe(size: str) -> tuple[dict[str, Any], int]:
         """The settings and the steps with which Vaswani et al. trained "base" or "big" on WMT14.
 
+        Args:
+            size: "base" or "big".
+
         >>> settings, steps = zoo.TranslatorConfig.paper_recipe("base")
         >>> zoo.TranslatorConfig.of_size("base", **settings).batch_tokens, steps
         (25000, 100000)

@@ -50,6 +50,14 @@ class Documents:
         """Text files, plain or gzip. A blank line, or the end of a file, ends a document.
 
         In Parquet and .xlsx, each cell of `text_column` is a document, as in `from_frame`.
+
+        Args:
+            paths: One file, or several.
+            encoding: As in `read_lines`.
+            text_column: A name, or a number from 1.
+            sheet: Of a workbook with several tables: a name, or a number from 1.
+
+        >>> zoo.Documents.from_files(["one.txt", "two.txt.gz"])  # doctest: +SKIP
         """
         readers = [_file_reader(path, encoding, text_column, sheet) for path in paths]
         documents = cls.__new__(cls)
@@ -58,7 +66,7 @@ class Documents:
 
     @classmethod
     def from_frame(cls, frame: Any, text_column: Column | None = None) -> "Documents":
-        """A document from each row of a DataFrame, a Hugging Face `Dataset` or a dict of columns.
+        """A document from each row of a `frame`: pandas's, a Hugging Face `Dataset` or a dict.
 
         `text_column` is a name or a number from 1, and is not needed for a usual name or a single
         column. The text is copied to a temporary file.
@@ -82,6 +90,9 @@ class Documents:
         """Each document as one string. An item of a list, or a cell, keeps its blank lines.
 
         From a text file, one of over 1,000 lines comes in parts, to bound memory.
+
+        >>> list(zoo.Documents(["A dog runs."]).texts())
+        ['A dog runs.']
         """
         for lines in self._read():
             if isinstance(lines, list):

@@ -53,6 +53,8 @@ class Examples(Generic[T]):
             encoding: As in `read_lines`.
             sheet: Of a workbook with several tables: a name, or a number from 1.
             **columns: The class's options. A column is a name, or a number from 1.
+
+        >>> zoo.LabelledTexts.from_file("reviews.csv", label_column="stars")  # doctest: +SKIP
         """
         if tables := binary_tables(path, cls._likeness(columns), encoding, sheet):
             return cls._from_table(joined(tables), **columns)
@@ -75,7 +77,16 @@ class Examples(Generic[T]):
     def from_tfds(
         cls, name: str, split: str = "train", *, data_dir: PathLike | None = None, **columns: Any
     ) -> Self:
-        """Reads a tensorflow-datasets set. Columns are the names of its features."""
+        """Reads a tensorflow-datasets set.
+
+        Args:
+            name: The data set's.
+            split: Such as "train" or "test[:100]".
+            data_dir: Where tensorflow-datasets keeps its files.
+            **columns: The class's options. A column is the name of a feature.
+
+        >>> zoo.LabelledTexts.from_tfds("imdb_reviews")  # doctest: +SKIP
+        """
         records = enumerate(tfds_records(name, split, data_dir)(), start=1)
         return cls._from_table(table_of_records(f"{name} ({split})", records, "example"), **columns)
 

@@ -62,6 +62,10 @@ class LabelledTexts(Examples[tuple[Text, Target]]):
     - `weight_column`, which gives `weights`: the default `sample_weight` of `fit`.
     - `decimal` ("." or ","), where scores such as 1,200 leave it in doubt.
 
+    Args:
+        examples, labels: The examples; or the texts, and their labels.
+        name: What messages call this data.
+
     >>> zoo.LabelledTexts([("Superb.", "pos"), ("Dull.", "neg")]).labels
     ['neg', 'pos']
     >>> zoo.LabelledTexts(["At last!", "Hm."], [["relief", "joy"], []]).labels
@@ -175,6 +179,10 @@ class MultipleChoice(Examples[tuple[str, tuple[str, ...], int]]):
     `from_file` reads CSV, TSV, JSON Lines, Parquet and .xlsx. It, `from_frame` and `from_tfds` take
     `context_column`, `choice_columns` (several, or one that holds a list) and `label_column`, whose
     cells count from 0 or are the letters A, B, C, ...
+
+    Args:
+        examples: Tuples of those three.
+        name: What messages call this data.
 
     >>> len(zoo.MultipleChoice([("The dog", ["barks.", "meows."], 0)]))
     1

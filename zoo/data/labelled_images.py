@@ -44,6 +44,10 @@ class LabelledImages:
     Making one reads every image once, so that a broken one shows before training. Files are read
     again for each batch, and their pixels are never kept.
 
+    Args:
+        examples: The images with their labels.
+        name: What messages call this data.
+
     Attributes:
         labels: The classes in order: that of `names` or of the data set, or else numbers by
             value and names by the alphabet.
@@ -88,7 +92,12 @@ class LabelledImages:
 
     @classmethod
     def from_folder(cls, folder: PathLike) -> Self:
-        """One subfolder for each class, with images at any depth. Other files are counted."""
+        """A `folder` with a subfolder for each class, and images at any depth.
+
+        Other files are skipped, and counted in a warning. Only the paths are kept in memory.
+
+        >>> zoo.LabelledImages.from_folder("flowers/").labels  # doctest: +SKIP
+        """
         root = Path(folder)
         if not root.is_dir():
             raise InputError(f"{root} is not a folder.")
@@ -152,7 +161,18 @@ class LabelledImages:
         encoding: str | None = None,
         sheet: Sheet | None = None,
     ) -> Self:
-        """CSV, TSV, JSON Lines, Parquet or .xlsx. `folder` is by default the file's own."""
+        """A table of images and labels. Images that it holds as bytes go to a temporary file.
+
+        Args:
+            path: CSV, TSV, JSON Lines, Parquet or .xlsx.
+            image_column, label_column: Names or numbers from 1, where the header is not plain.
+            folder: Where relative paths start; by default the file's own.
+            multi_label: Cells such as "cat,dog" hold several labels.
+            encoding: As in `read_lines`.
+            sheet: Of a workbook with several tables: a name, or a number from 1.
+
+        >>> zoo.LabelledImages.from_file("photos.csv", image_column="file")  # doctest: +SKIP
+        """
         likeness = naming(_IMAGES | _PATHS | LABELS, [image_column, *as_columns(label_column)])
         tables = binary_tables(path, likeness, encoding, sheet) or iter(
             [parse_table(str(path), read_all_lines(path, encoding), likeness)]
@@ -162,9 +182,12 @@ class LabelledImages:
 
     @classmethod
     def from_arrays(cls, images: Any, labels: Any, names: Sequence[str] | None = None) -> Self:
-        """(count, height, width[, channels]) and (count,) labels; `names` names the numbers.
+        """(count, height, width[, channels]) `images` and (count,) `labels` among `names`.
 
         Several labels to an image are lists, or a (count, labels) array of 0 and 1.
+
+        >>> zoo.LabelledImages.from_arrays(np.zeros((2, 8, 8), "uint8"), [0, 1], ["a", "b"]).labels
+        ['a', 'b']
         """
         items, is_one = as_images("images", images)
         if is_one:
@@ -188,7 +211,15 @@ class LabelledImages:
     def from_tfds(
         cls, name: str, split: str = "train", *, data_dir: PathLike | None = None
     ) -> Self:
-        """A tensorflow-datasets set. Its encoded images are copied to a temporary file."""
+        """A tensorflow-datasets set. Its encoded images are copied to a temporary file.
+
+        Args:
+            name: The data set's.
+            split: Such as "train" or "test[:100]".
+            data_dir: Where tensorflow-datasets keeps its files.
+
+        >>> zoo.LabelledImages.from_tfds("cifar10")  # doctest: +SKIP
+        """
         examples, names = tfds_images(name, split, data_dir)
         return cls(map(tuple, on_disk(examples)), f"{name} ({split})")._ordered(names)
 

@@ -63,7 +63,14 @@ class ParallelText:
     def from_files(
         cls, source: PathLike, target: PathLike, encoding: str | None = None
     ) -> "ParallelText":
-        """Two files, plain or gzip, in which line n of one translates line n of the other."""
+        """Two files, plain or gzip, in which line n of one translates line n of the other.
+
+        Args:
+            source, target: The files.
+            encoding: As in `read_lines`.
+
+        >>> zoo.ParallelText.from_files("train.en", "train.de")  # doctest: +SKIP
+        """
         encodings = [encoding_of(path, encoding) for path in (source, target)]
         return cls(lambda: _aligned((source, target), encodings), f"{source} and {target}")
 
@@ -77,6 +84,11 @@ class ParallelText:
     ) -> "ParallelText":
         """A table with one pair in each row: TSV, a .csv or .jsonl file, Parquet or .xlsx.
 
+        A TSV is streamed, so its texts can hold no tab or line break. The first row is a header if
+        it names two roles (source and target, input and output, article and summary, ...) or two
+        languages (en, yor_Latn, text_de, Swahili, Deutsch). Of two languages the first is the
+        source. A column of ids is left out.
+
         Args:
             path: The file.
             columns: The source and the target column: numbers from 1, or names in the first row.
@@ -84,6 +96,8 @@ class ParallelText:
                 languages.
             encoding: As in `read_lines`.
             sheet: Of a workbook with several tables: a name, or a number from 1.
+
+        >>> zoo.ParallelText.from_tsv("pairs.csv", columns=["en", "de"])  # doctest: +SKIP
         """
         chosen = _two(columns)
 
@@ -125,7 +139,15 @@ class ParallelText:
         split: str = "train",
         data_dir: PathLike | None = None,
     ) -> "ParallelText":
-        """A tensorflow-datasets translation set; `source` and `target` are its language codes."""
+        """A tensorflow-datasets translation set; `source` and `target` are its language codes.
+
+        Args:
+            name: The data set's.
+            split: Such as "train" or "test[:100]".
+            data_dir: Where tensorflow-datasets keeps its files.
+
+        >>> zoo.ParallelText.from_tfds("wmt14_translate/de-en", "en", "de")  # doctest: +SKIP
+        """
         return cls(tfds_pairs(name, split, data_dir, source, target), f"{name} ({split})")
 
     @classmethod
@@ -134,6 +156,10 @@ class ParallelText:
 
         `split` is "train", "validation" or "test". The first use downloads it into
         `$TFDS_DATA_DIR`, by default ~/tensorflow_datasets.
+
+        `source` and `target` are the two languages.
+
+        >>> zoo.ParallelText.wmt14("test", "en", "fr")  # doctest: +SKIP
         """
         others = {source, target} - {"en"}
         if len(others) != 1 or source == target or not others <= {"cs", "de", "fr", "hi", "ru"}:
@@ -150,6 +176,11 @@ class ParallelText:
 
         The files come from the folder `$KERAS_ATTN_DATA/multi30k` if that variable is set, and
         otherwise from their publisher, into a cache.
+
+        `source` and `target` are the two languages. The files are checked against SHA-256 sums.
+
+        >>> len(zoo.ParallelText.multi30k("test", "en", "fr"))  # doctest: +SKIP
+        1000
         """
         paths = multi30k_files(split, source, target)
         return cls(lambda: _aligned(paths, ["utf-8"] * 2), f"multi30k ({split})")

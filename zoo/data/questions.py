@@ -21,6 +21,10 @@ class Questions(Examples[tuple[str, str, tuple[Answer, ...]]]):
     JSON (1.1 or 2.0), or CSV, TSV, JSON Lines, Parquet or .xlsx. For a table, it and `from_frame`
     take `question_column`, `context_column` and `answer_column`.
 
+    Args:
+        examples: Tuples of those three.
+        name: What messages call this data.
+
     >>> next(iter(zoo.Questions([("Who?", "It was Ada.", ["Ada"])])))[2]
     (('Ada', 7),)
     """

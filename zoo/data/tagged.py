@@ -22,6 +22,10 @@ class TaggedSentences(Examples[tuple[tuple[str, ...], tuple[str, ...]]]):
     lists (JSON Lines or Parquet); `from_frame` reads either. They and `from_tfds` take
     `word_column` and `tag_column`, where those are not plain, and `tag_names` for numbered tags.
 
+    Args:
+        examples: For each sentence, its list of words and its list of tags.
+        name: What messages call this data.
+
     >>> zoo.TaggedSentences([(["Ada", "Byron", "wrote"], ["I-PER", "I-PER", "O"])]).labels
     ['O', 'B-PER', 'I-PER']
     """

@@ -29,6 +29,10 @@ class TextPairs(Examples[tuple[str, ...]]):
     `text_columns` in that order, where the header does not make them plain. Pairs with a score go
     into `LabelledTexts`.
 
+    Args:
+        examples: Tuples of texts.
+        name: What messages call this data.
+
     >>> list(zoo.TextPairs.from_frame({"answer": ["At nine."], "question": ["When?"]}))
     [('When?', 'At nine.')]
     """

@@ -53,6 +53,8 @@ class WordVectors:
             vocabulary: The words in the order of their ids, or a dict from word to id.
             ignore_case: A word that is missing takes the first that differs only in case.
             encoding: As in `read_lines`.
+
+        >>> zoo.WordVectors.from_file("glove.6B.100d.txt", ["", "the", "dog"])  # doctest: +SKIP
         """
         words = _by_id(vocabulary)
         exact = set(words) - {""}
@@ -91,6 +93,8 @@ class WordVectors:
         Args:
             frozen: The vectors are not trained. Learned positions still are.
             **arguments: Those of `TokenEmbedding`, but for its two sizes.
+
+        >>> embed = vectors.embedding(frozen=True, positions="sinusoidal")  # doctest: +SKIP
         """
         import keras_attn as ka  # Reading the file needs no backend.
 

@@ -21,14 +21,9 @@ from zoo.engines.opening import ENGINES, open_export
 from zoo.errors import DataWarning, ForeignFileError, InputError, report
 from zoo.export import checking, trials
 from zoo.export.checking import ExportCheck
+from zoo.export.formats import formats_for
 from zoo.files import MARK, require_replaceable
 
-FORMATS = ("ctranslate2", "onnx", "litert", "savedmodel")
-
-_FITTING: dict[str, tuple[str, ...]] = {
-    "translate": ("ctranslate2", "savedmodel"),
-    **dict.fromkeys(("generate", "transcribe"), ("ctranslate2",)),
-}
 _SUFFIXES = {"onnx": ".onnx", "litert": ".tflite"}
 _SEARCH = ("prefix", "by_sentence", "beam_size", "length_penalty")
 _FIXED_IN_GRAPH = {"translate": {"max_length"}, "answer": {"max_tokens", "allow_empty"}}
@@ -71,7 +66,7 @@ def _require_possible(
     model: Any, format: str, quantize: str | None, samples: Any, options: dict[str, Any]
 ) -> None:
     task = model.config.task
-    fitting = _FITTING.get(task, FORMATS[1:])
+    fitting = formats_for(task, model.config.family)
     if format not in fitting:
         raise InputError(f"This model cannot be exported as {format}. Use {' or '.join(fitting)}.")
     if quantize not in (None, "int8"):

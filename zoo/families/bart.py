@@ -24,6 +24,7 @@ class BartTokenizer(RobertaTokenizer):
 
 class Bart(EncoderDecoder):
     name = "bart"
+    published = ("facebook/bart-large-cnn",)
     architectures = {"BartForConditionalGeneration": "translate", "BartModel": "translate"}
     prefix = "model."
     tokenizer = BartTokenizer()
@@ -77,6 +78,7 @@ class BartClassifier(Encoder):
     """Under a head it is a `zoo.Bert`: RoBERTa's encoder, and a decoder that reads the text too."""
 
     name = "bart-classifier"
+    published = ("facebook/bart-large-mnli",)
     architectures = {"BartModel": "embed", "BartForSequenceClassification": "classify"}
     prefix, tokenizer = Bart.prefix, Bart.tokenizer
     names = {

@@ -37,6 +37,12 @@ class BertTokenizer(TokenizerClass):
 
 class Bert(Encoder):
     name = "bert"
+    published = (
+        "google-bert/bert-base-uncased",
+        "dslim/bert-base-NER",
+        "cross-encoder/ms-marco-MiniLM-L6-v2",
+        "sentence-transformers/all-MiniLM-L6-v2",
+    )
     architectures = {**architectures("Bert"), "BertForPreTraining": "fill"}
     prefix = "bert."
     tokenizer = BertTokenizer()

@@ -13,6 +13,7 @@ from zoo.families.vit import PROJECTIONS, ViT
 
 class Dinov2(ImageEncoder):
     name = "dinov2"
+    published = ("facebook/dinov2-small",)
     architectures = {"Dinov2Model": "embed", "Dinov2ForImageClassification": "classify"}
     prefix = "dinov2."
     processors = {

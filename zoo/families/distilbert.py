@@ -17,6 +17,10 @@ class DistilBertTokenizer(BertTokenizer):
 
 class DistilBert(Encoder):
     name = "distilbert"
+    published = (
+        "distilbert/distilbert-base-cased-distilled-squad",
+        "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+    )
     architectures = architectures("DistilBert")
     prefix = "distilbert."
     tokenizer = DistilBertTokenizer()

@@ -29,6 +29,7 @@ class GPT2Tokenizer(TokenizerClass):
 
 class GPT2(Decoder):
     name = "gpt2"
+    published = ("distilbert/distilgpt2", "openai-community/gpt2")
     architectures = {"GPT2LMHeadModel": "generate"}
     prefix = "transformer."
     words = "wte.weight"

@@ -34,6 +34,7 @@ class LlamaTokenizer(TokenizerClass):
 
 class Llama(Decoder):
     name = "llama"
+    published = ("HuggingFaceTB/SmolLM2-135M-Instruct",)
     architectures = {"LlamaForCausalLM": "generate"}
     prefix = "model."
     words = "embed_tokens.weight"

@@ -9,6 +9,7 @@ from zoo.families.shapes.family import CONFIG
 
 class Mistral(Llama):
     name = "mistral"
+    published = ()
     architectures = {"MistralForCausalLM": "generate"}
     names = Llama.shape_names
     defaults = {**Llama.defaults, "max_length": 131_072, "num_kv_heads": 8}

@@ -25,6 +25,7 @@ _POOLINGS = {"cls": "first", "mean": "mean"}
 
 class ModernBert(Encoder):
     name = "modernbert"
+    published = ("answerdotai/ModernBERT-base",)
     architectures = architectures("ModernBert")
     prefix = "model."
     tokenizer = TokenizerClass()

@@ -25,6 +25,7 @@ class MPNetTokenizer(bert.BertTokenizer):
 
 class MPNet(Roberta):
     name = "mpnet"
+    published = ("sentence-transformers/all-mpnet-base-v2",)
     architectures = architectures("MPNet")
     prefix = "mpnet."
     tokenizer = MPNetTokenizer()

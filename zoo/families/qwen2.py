@@ -39,6 +39,7 @@ class Qwen2Tokenizer(TokenizerClass):
 
 class Qwen2(Llama):
     name = "qwen2"
+    published = ()
     architectures = {"Qwen2ForCausalLM": "generate"}
     tokenizer = Qwen2Tokenizer()
     names: Mapping[str, str] = Llama.shape_names

@@ -6,6 +6,7 @@ from zoo.families.qwen2 import Qwen2
 
 class Qwen3(Qwen2):
     name = "qwen3"
+    published = ()
     architectures = {"Qwen3ForCausalLM": "generate"}
     names = {**Llama.shape_names, "use_bias": "attention_bias", "merge_bias": "attention_bias"}
     defaults = {**Qwen2.defaults, "head_dim": 128}

@@ -36,6 +36,7 @@ class RobertaTokenizer(TokenizerClass):
 
 class Roberta(Encoder):
     name = "roberta"
+    published = ("FacebookAI/roberta-base",)
     architectures = architectures("Roberta")
     prefix = "roberta."
     tokenizer: TokenizerClass = RobertaTokenizer()

@@ -39,6 +39,7 @@ class T5Tokenizer(TokenizerClass):
 
 class T5(EncoderDecoder):
     name = "t5"
+    published = ("google-t5/t5-small", "google/flan-t5-small")
     architectures = {"T5ForConditionalGeneration": "translate", "T5WithLMHeadModel": "translate"}
     tokenizer = T5Tokenizer()
     names = {

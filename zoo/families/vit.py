@@ -19,6 +19,7 @@ _HALVES = {"image_mean": 0.5, "image_std": 0.5}
 
 class ViT(ImageEncoder):
     name = "vit"
+    published = ("google/vit-base-patch16-224",)
     architectures = {"ViTModel": "embed", "ViTForImageClassification": "classify"}
     prefix = "vit."
     processors = {

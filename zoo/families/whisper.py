@@ -32,6 +32,7 @@ class WhisperTokenizer(GPT2Tokenizer):
 
 class Whisper(Generating[TranscriberConfig]):
     name = "whisper"
+    published = ("openai/whisper-tiny",)
     config_class = TranscriberConfig
     architectures = {"WhisperForConditionalGeneration": "transcribe", "WhisperModel": "transcribe"}
     prefix = "model."

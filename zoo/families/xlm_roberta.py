@@ -34,6 +34,7 @@ class XLMRobertaTokenizer(TokenizerClass):
 
 class XLMRoberta(Roberta):
     name = "xlm-roberta"
+    published = ("FacebookAI/xlm-roberta-base",)
     architectures = architectures("XLMRoberta")
     tokenizer = XLMRobertaTokenizer()
     defaults = {"pad_id": 1}

@@ -156,6 +156,12 @@ class TextBackbone(Backbone):
     _INPUTS: ClassVar[Mapping[str, str]] = {"token_ids": "int32", "padding_mask": "bool"}
 
     def make_inputs(self, prefix: str = "") -> dict[str, keras.KerasTensor]:
+        """A `keras.Input` for each array that `prepare` gives. `prefix` goes before their names.
+
+        >>> backbone = zoo.load("sentence-transformers/all-MiniLM-L6-v2").backbone
+        >>> backbone(backbone.make_inputs()).shape
+        (None, None, 384)
+        """
         return {
             name: keras.Input((None,), dtype=x, name=prefix + name)
             for name, x in self._INPUTS.items()

@@ -12,6 +12,7 @@ from zoo.data.cells import is_list, one_column
 from zoo.data.splits import Weighted
 from zoo.errors import InputError, positive_int
 from zoo.export import writing
+from zoo.export.formats import FORMATS
 from zoo.files import PathLike
 from zoo.models import adapters, rebuilding
 from zoo.models.stored import StoredModel
@@ -39,6 +40,9 @@ class ZooModel(StoredModel, Engine):
         With `shuffle`, examples of like length share a batch; without, they keep their order. A
         batch holds up to `config.batch_tokens` tokens, in at most `batch_size` rows. What is left
         out or cut comes with a `DataWarning`. `config.packing=True` packs shuffled batches.
+
+        >>> for inputs, targets in model.batches(data, batch_size=16):  # doctest: +SKIP
+        ...     model.train_on_batch(inputs, targets)
         """
         layout = self._layout(shuffle, batch_size, in_order=not shuffle)
         return self._batches(corpus, layout, training=False).for_fit()
@@ -119,7 +123,11 @@ class ZooModel(StoredModel, Engine):
                 lora.train_only(self, self._head_weights)
 
     def compile(self, optimizer: Any = None, loss: Any = None, *args: Any, **kwargs: Any) -> None:
-        """As in Keras. The recipe supplies the `optimizer`, `loss` and `metrics` not given."""
+        """As in Keras. The recipe supplies the `optimizer`, `loss` and `metrics` not given.
+
+        >>> model.compile()  # doctest: +SKIP
+        >>> model.compile(keras.optimizers.AdamW(2e-5))  # doctest: +SKIP
+        """
         with self.devices.scope():
             rate = recipes.learning_rate(self.config, self._trained)
             recipe = self._recipe(self.config.replace(learning_rate=rate))
@@ -154,15 +162,28 @@ class ZooModel(StoredModel, Engine):
         checkpoints: Checkpoints | PathLike | None = None,
         **kwargs: Any,
     ) -> Any:
-        """As in Keras, on a corpus too, or on texts or images and their labels; with a budget.
+        """Trains as in Keras, on examples as they are, and within a budget. Returns the `History`.
 
         Training ends after `epochs`, `steps` or `minutes`, whichever comes first; with none, after
-        one epoch. The recipe's learning rate warms up and then falls to 0 over that budget. With
-        `checkpoints`, a folder or a `Checkpoints`, the same call goes on where one was cut off.
+        one epoch. The recipe's learning rate warms up and then falls to 0 over that budget.
+        `minutes` is wall-clock time; compiling and other pauses do not use up the warm-up.
 
-        `class_weight` may name the labels, or be "balanced". A callback may monitor any figure of
-        `score`, as in "val_macro_f1". A multi-label head's thresholds are fitted on the validation
-        data; without any, a twentieth of 1,000 or more examples is held out for them.
+        Args:
+            x, y: A data class or a frame; or the inputs and the targets; or Keras's batches.
+            batch_size: The most rows in a batch, over all devices. By default the config's.
+            checkpoints: A folder or a `Checkpoints`. The same call then goes on where one was cut
+                off.
+            **kwargs: Keras's. `class_weight` may name the labels, or be "balanced"; an example with
+                several labels gets the mean of theirs. `validation_split` takes the last share, but
+                an even sample of data that is sorted by label. A callback may monitor any figure of
+                `score`, as in "val_macro_f1". A multi-label head's thresholds are fitted on the
+                validation data; without any, a twentieth of 1,000 or more examples is held out for
+                them, unless `validation_split=0`.
+
+        >>> model = zoo.load("sentence-transformers/all-MiniLM-L6-v2", "classify", ["neg", "pos"])
+        >>> model.compile()
+        >>> model.fit(["Superb.", "Dull."], ["pos", "neg"], epochs=2, verbose=0).epoch
+        [0, 1]
         """
         if not self.compiled:
             raise InputError("Call `compile()` before `fit()`. It needs no arguments.")
@@ -176,7 +197,13 @@ class ZooModel(StoredModel, Engine):
     def evaluate(
         self, x: Any = None, y: Any = None, batch_size: int | None = None, **kwargs: Any
     ) -> Any:
-        """As in Keras, on what `fit` takes. For the task's own metric, see `score`."""
+        """The loss and metrics, as in Keras. For the task's own metric, see `score`.
+
+        Args:
+            x, y, batch_size: As for `fit`.
+
+        >>> model.evaluate(held_out, return_dict=True)["loss"]  # doctest: +SKIP
+        """
         if held_out := self._examples(x, y, kwargs.get("sample_weight")):
             x, y, batch_size = self._held_out(held_out, batch_size), None, None
             kwargs["sample_weight"] = None
@@ -188,6 +215,12 @@ class ZooModel(StoredModel, Engine):
         """As in Keras: logits in the order of `x`, which may also be texts, images or a corpus.
 
         For texts alone, an embedding model gives its vectors, and a translator its translations.
+
+        `batch_size` and `verbose` are Keras's.
+
+        >>> model = zoo.load("distilbert/distilbert-base-uncased-finetuned-sst-2-english")
+        >>> model.predict(["Superb.", "Dull.", "Fine."], verbose=0).shape
+        (3, 2)
         """
         if isinstance(x, self._CORPORA):
             x, batch_size = self.batches(x, shuffle=False, batch_size=batch_size), None
@@ -233,6 +266,12 @@ class ZooModel(StoredModel, Engine):
 
         Each starts as the mean of the pieces that spelled it. The model's layers are made anew, so
         add tokens before you `compile`, and before you put its `backbone` into another model.
+
+        A token stays as it starts if the embedding is frozen, as under LoRA. An adapter cannot hold
+        new tokens.
+
+        >>> zoo.load("sentence-transformers/all-MiniLM-L6-v2").add_tokens(["<sku>", "dog"])
+        1
         """
         before = len(self.tokenizer)
         if (grown := rebuilding.with_tokens(self, tokens)) is not None:
@@ -241,13 +280,18 @@ class ZooModel(StoredModel, Engine):
         return len(self.tokenizer) - before
 
     def merge_lora(self) -> Self:
-        """A plain copy that gives the same results, with LoRA's factors added to its kernels."""
+        """A plain copy that gives the same results, with LoRA's factors added to its kernels.
+
+        >>> plain = zoo.load("sentence-transformers/all-MiniLM-L6-v2", lora_rank=8).merge_lora()
+        """
         return rebuilding.merged(self)
 
     def save_adapter(self, folder: PathLike) -> None:
         """Writes LoRA's factors and the head alone, in PEFT's format. `zoo.load` opens the folder.
 
         It names the checkpoint that `zoo.load` got with `lora_rank`, and needs that to open.
+
+        >>> model.save_adapter("adapter/")  # doctest: +SKIP
         """
         adapters.write(self, folder)
 
@@ -273,7 +317,7 @@ class ZooModel(StoredModel, Engine):
 
         >>> model.export("served", "onnx", quantize="int8", samples=texts)  # doctest: +SKIP
         """
-        if format not in writing.FORMATS or args or "input_signature" in kwargs:
+        if format not in FORMATS or args or "input_signature" in kwargs:
             for name in kwargs.keys() & {"quantize", "samples"}:
                 raise InputError(f"`{name}` needs the `format` ctranslate2, onnx or litert.")
             return super().export(filepath, format, *args, **kwargs)

@@ -102,6 +102,8 @@ class Bert(ZooModel, TextTasks):
             size: "tiny", "mini", "small", "medium", "base" or "large".
             cased: Keep capitals and accents.
             **settings: Any field of `BertConfig`. `vocab_size` is 8,000 for the two smallest.
+
+        >>> zoo.Bert.from_corpus(zoo.Documents.from_files("text.txt"), "tiny")  # doctest: +SKIP
         """
         if not isinstance(corpus, Documents):
             raise InputError("`corpus` must be a `zoo.Documents(texts)`, or its `from_frame`.")
@@ -127,6 +129,10 @@ class Bert(ZooModel, TextTasks):
 
         It is a dict of (texts, length) arrays. They are as long as the longest text, or are cut and
         padded to `length`. An embedding model's texts get its default prompt.
+
+        >>> model = zoo.load("sentence-transformers/all-MiniLM-L6-v2")
+        >>> model.prepare("A dog.")["token_ids"].tolist()
+        [[101, 1037, 3899, 1012, 102]]
         """
         config = self.config if length is None else self.config.replace(max_length=length)
         framed = self._framed(config, as_texts_or_pairs("texts", texts)[0])
@@ -243,7 +249,11 @@ class Bert(ZooModel, TextTasks):
         return map_by_length(run, framed, batch_size, lambda row: len(row.ids))
 
     def attention_maps(self, text: Text) -> list[ka.AttentionMap]:
-        """Every layer's attention for one text, or for a pair given as a tuple of two."""
+        """An `AttentionMap` of each layer, for one `text` or for a pair given as a tuple of two.
+
+        >>> zoo.load("sentence-transformers/all-MiniLM-L6-v2").attention_maps("A dog.")[0].queries
+        ['[CLS]', 'a', 'dog', '.', '[SEP]']
+        """
         items, is_one = as_texts_or_pairs("text", text)
         if not is_one:
             raise InputError("`attention_maps` takes one text, or one pair as a tuple.")
@@ -255,7 +265,16 @@ class Bert(ZooModel, TextTasks):
         return ka.attention_maps(self, x, self.tokenizer.pieces(row.ids), decoded)
 
     def score(self, data: Any, y: Any = None, *, batch_size: int = 32) -> Report:
-        """The standard scores of the model's task, on the kind of data that `fit` takes."""
+        """A `Report` with the standard scores of the model's task.
+
+        Args:
+            data, y: Examples with their labels, or the inputs and then the labels, as for `fit`.
+            batch_size: How many to compute at once.
+
+        >>> model = zoo.load("distilbert/distilbert-base-uncased-finetuned-sst-2-english")
+        >>> model.score(["Superb.", "Dull."], ["POSITIVE", "NEGATIVE"])["accuracy"]
+        100.0
+        """
         if self._task_for(data := self._corpus(data, y)) != "fill":
             return super().score(data, batch_size=batch_size)
         self._require("fill")
@@ -281,7 +300,10 @@ class Bert(ZooModel, TextTasks):
         return self.predict(batches.for_fit(), **kwargs)
 
     def save_pretrained(self, folder: PathLike) -> None:
-        """Writes a checkpoint folder that `transformers`, and `zoo.load`, read."""
+        """Writes a checkpoint folder that `transformers`, and `zoo.load`, read.
+
+        >>> model.save_pretrained("checkpoint/")  # doctest: +SKIP
+        """
         self._require(self.config.task)
         families.of_config(self.config).write(self, folder)
 

@@ -17,6 +17,9 @@ from zoo.models.backbone import TextBackbone
 class BertBackbone(TextBackbone):
     """A `Bert`'s `backbone`: from the dict that `prepare` gives to (batch, length, dim).
 
+    Args:
+        config: The model's `BertConfig`.
+
     >>> backbone = zoo.Bert(zoo.BertConfig.of_size("tiny", vocab_size=50)).backbone
     >>> inputs = backbone.make_inputs()
     >>> keras.layers.GlobalAveragePooling1D()(backbone(inputs)).shape

@@ -16,6 +16,9 @@ from zoo.models.backbone import TextBackbone
 class LanguageModelBackbone(TextBackbone):
     """A `LanguageModel` without its logits: from what `prepare` gives to (batch, length, dim).
 
+    Args:
+        config: The model's `LanguageModelConfig`.
+
     >>> backbone = zoo.LanguageModel(zoo.LanguageModelConfig.of_size("tiny")).backbone
     >>> backbone(backbone.make_inputs()).shape
     (None, None, 64)

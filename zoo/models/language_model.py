@@ -43,6 +43,10 @@ class LanguageModel(ZooModel, LanguageTasks):
     `fit` takes `Documents` or a list of texts. It also takes `ParallelText` of prompts and answers,
     and then the loss is on the answers alone.
 
+    Args:
+        config: The model's settings.
+        tokenizer: Its vocabulary. Without one, the model takes only ids.
+
     >>> model = zoo.LanguageModel.from_corpus(["One, two, three."], size="tiny")
     >>> model.compile()  # doctest: +SKIP
     >>> model.fit(["One, two, three."], epochs=50)  # doctest: +SKIP
@@ -73,6 +77,8 @@ class LanguageModel(ZooModel, LanguageTasks):
             corpus: What `fit` takes.
             size: "tiny", "small" or "base".
             **settings: Any field of `LanguageModelConfig`. `dropout` sets the embeddings' rate too.
+
+        >>> zoo.LanguageModel.from_corpus(zoo.Documents.from_files("text.txt"))  # doctest: +SKIP
         """
         corpus = corpus if isinstance(corpus, cls._CORPORA) else language_corpus(corpus, None)
         for name in settings.keys() & {"start_id", "end_id"}:
@@ -106,6 +112,9 @@ class LanguageModel(ZooModel, LanguageTasks):
         """The input of the model and of its `backbone`: a dict of (texts, length) arrays.
 
         They are as long as the longest text, or are cut and padded on the right to `length`.
+
+        >>> zoo.load("distilbert/distilgpt2").prepare(["A dog", "Hello"])["token_ids"].shape
+        (2, 2)
         """
         limit = self.config.max_length if length is None else positive_int("length", length)
         found = self.tokenizer.encode(as_texts("texts", texts))
@@ -116,14 +125,21 @@ class LanguageModel(ZooModel, LanguageTasks):
         return {"token_ids": np.where(is_real, ids, self.config.end_id), "padding_mask": is_real}
 
     def attention_maps(self, text: str) -> list[ka.AttentionMap]:
-        """Every layer's attention on one text."""
+        """An `AttentionMap` of each layer, on one `text`.
+
+        >>> zoo.load("distilbert/distilgpt2").attention_maps("A dog runs")[0].weights.shape
+        (12, 3, 3)
+        """
         if not isinstance(text, str) or not text.strip():
             raise InputError("`attention_maps` takes one text, which must not be blank.")
         ids = self.prepare(text)["token_ids"]
         return ka.attention_maps(self, ids, self.tokenizer.pieces(ids[0].tolist()))
 
     def save_pretrained(self, folder: PathLike) -> None:
-        """Writes a folder that `transformers` reads, in the format of `config.family`."""
+        """Writes a folder that `transformers` reads, in the format of `config.family`.
+
+        >>> model.save_pretrained("checkpoint/")  # doctest: +SKIP
+        """
         families.of_config(self.config).write(self, folder)
 
     def _search(self, prompts: Sequence[Prompt], search: Search) -> list[list[ka.Hypothesis]]:

@@ -69,9 +69,11 @@ class StoredModel(ka.TokenModel):
         cls.__init__ = make_and_record  # type: ignore[method-assign]
 
     def save(self, filepath: Any, overwrite: bool | None = None, **kwargs: Any) -> None:
-        """Writes one `.keras` file. A previous file stays whole until the new one is complete.
+        """Writes one `.keras` file at `filepath`. A previous one stays until the new is complete.
 
         A file that is not a zoo model is replaced only with `overwrite=True`.
+
+        >>> model.save("model.keras")  # doctest: +SKIP
         """
         with _carefully(filepath, overwrite, is_model_file, ".keras") as path:
             super().save(path, overwrite=overwrite is not False, **kwargs)

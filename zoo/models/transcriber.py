@@ -34,6 +34,10 @@ class Transcriber(ZooModel, Transcribing):
     Called on a dict of (batch, frames, mel_bins) "features" from `prepare` and (batch, length)
     "token_ids", it returns (batch, length, vocab_size) logits for the next tokens.
 
+    Args:
+        config: The model's settings.
+        tokenizer: Its vocabulary. Without one, the model takes only ids.
+
     >>> config = zoo.TranscriberConfig(vocab_size=9, dim=12, encoder_layers=1, decoder_layers=1)
     >>> model = zoo.Transcriber(config)
     >>> features = model.prepare(np.zeros(8000), sample_rate=8000)
@@ -90,7 +94,13 @@ class Transcriber(ZooModel, Transcribing):
         return self._logits(inputs["token_ids"], self.backbone(inputs["features"]))
 
     def prepare(self, audio: Any, sample_rate: int | None = None) -> np.ndarray:
-        """(recordings, frames, mel_bins) log-mel features: the first window of each."""
+        """(recordings, frames, mel_bins) log-mel features: the first window of each.
+
+        `audio` and `sample_rate` are as in `transcribe`.
+
+        >>> zoo.load("openai/whisper-tiny").prepare(np.zeros(16_000), sample_rate=16_000).shape
+        (1, 3000, 80)
+        """
         each = enumerate([audio] if is_one(audio) else audio)
         windows = [self._one_window(x, sample_rate, index).window() for index, x in each]
         return np.reshape(windows, (-1, self.config.frames, self.config.mel_bins))
@@ -101,6 +111,10 @@ class Transcriber(ZooModel, Transcribing):
         Neighbouring frames are joined into at most 150, named by their time. The silence that
         fills the window is left out, so a query's weights may add up to less than 1. A row of
         cross-attention is named by the token that it predicts.
+
+        `audio` and `sample_rate` are as in `transcribe`.
+
+        >>> ka.plots.alignment(model.attention_maps("talk.flac"))  # doctest: +SKIP
         """
         if not is_one(audio):
             raise InputError("`attention_maps` takes one recording, not a list.")
@@ -131,7 +145,10 @@ class Transcriber(ZooModel, Transcribing):
         return [*maps, *(joined(one) if one.kind == "cross" else one for one in found)]
 
     def save_pretrained(self, folder: PathLike) -> None:
-        """Writes a folder that `transformers` reads, with its processor."""
+        """Writes a folder that `transformers` reads, with its processor.
+
+        >>> model.save_pretrained("checkpoint/")  # doctest: +SKIP
+        """
         families.of_config(self.config).write(self, folder)
 
     def _cannot_train(self, *args: Any, **kwargs: Any) -> NoReturn:

@@ -17,6 +17,9 @@ from zoo.models.backbone import Backbone
 class TranscriberBackbone(Backbone):
     """A `Transcriber`'s encoder: from (batch, frames, mel_bins) to (batch, frames / 2, dim).
 
+    Args:
+        config: The model's `TranscriberConfig`.
+
     >>> backbone = zoo.TranscriberBackbone(zoo.TranscriberConfig(encoder_layers=1))
     >>> backbone(backbone.make_inputs()).shape
     (None, 1500, 384)
@@ -37,6 +40,10 @@ class TranscriberBackbone(Backbone):
         self.encoder = ka.Encoder(config.encoder_layers, **parts, dtype=dtype, name="encoder")
 
     def make_inputs(self, prefix: str = "") -> keras.KerasTensor:
+        """A `keras.Input` for the features that `prepare` gives. `prefix` goes before its name.
+
+        >>> hidden = model.backbone(model.backbone.make_inputs())  # doctest: +SKIP
+        """
         return keras.Input((self._config.frames, self._config.mel_bins), name=f"{prefix}features")
 
     def _build(self) -> None:

@@ -40,6 +40,10 @@ class Translator(ZooModel, Translating):
     right with `config.pad_id`, it returns (batch, target_length, vocab_size) logits. Packed
     rows also have "source_segment_ids" and "target_segment_ids", which number each row's pairs.
 
+    Args:
+        config: The model's settings.
+        tokenizer: Its vocabulary. Without one, the model takes only ids.
+
     >>> corpus = zoo.ParallelText([("one", "eins"), ("two", "zwei")])
     >>> model = zoo.Translator.from_corpus(corpus, size="tiny")
     >>> model.compile()  # doctest: +SKIP
@@ -87,6 +91,9 @@ class Translator(ZooModel, Translating):
             size: "tiny", "small", "base" or "big".
             max_length: The length limit: tokens, or a percentile of the corpus such as "99%".
             **settings: Any other field of `TranslatorConfig`.
+
+        >>> corpus = zoo.ParallelText.from_files("train.en", "train.de")  # doctest: +SKIP
+        >>> model = zoo.Translator.from_corpus(corpus, "small", max_length="99%")  # doctest: +SKIP
         """
         if not isinstance(corpus, ParallelText):
             raise InputError("`corpus` must be a `zoo.ParallelText(pairs)`, or its `from_frame`.")
@@ -152,6 +159,9 @@ class Translator(ZooModel, Translating):
 
         It is a dict of (texts, length) arrays. They are as long as the longest text, or are cut and
         padded to `length`.
+
+        >>> zoo.load("google-t5/t5-small").prepare(["A dog."], length=8)["token_ids"].shape
+        (1, 8)
         """
         config, items = self.config, as_texts("texts", texts)
         limit = config.max_length if length is None else positive_int("length", length)
@@ -165,7 +175,10 @@ class Translator(ZooModel, Translating):
         return {"token_ids": np.where(is_real, ids, config.pad_id), "padding_mask": is_real}
 
     def fit(self, *args: Any, prefix: str | None = None, **kwargs: Any) -> Any:
-        """As for every zoo model. A `prefix` becomes the model's own, as if given to `zoo.load`."""
+        """As `Bert.fit`. A `prefix` becomes the model's own, as if given to `zoo.load`.
+
+        >>> model.fit(articles, summaries, prefix="summarize: ", epochs=3)  # doctest: +SKIP
+        """
         if prefix is not None:
             self.config = self.config.replace(prefix=prefix)
         return super().fit(*args, **kwargs)
@@ -223,6 +236,11 @@ class Translator(ZooModel, Translating):
 
         A row of cross-attention is named by the token that it predicts, so that it shows the
         alignment. The decoder's own rows are named by the token that they read, one step earlier.
+
+        `prefix` and `beam_size` are as in `translate`.
+
+        >>> model = zoo.load("google-t5/t5-small", prefix="translate English to German: ")
+        >>> figure = ka.plots.alignment(model.attention_maps("A dog runs.", "Ein Hund rennt."))
         """
         config, tokenizer = self.config, self.tokenizer
         if not isinstance(text, str) or not as_texts("text", text)[0].strip():
@@ -244,7 +262,10 @@ class Translator(ZooModel, Translating):
         return [dataclasses.replace(m, **predicted) if m.kind == "cross" else m for m in maps]
 
     def save_pretrained(self, folder: PathLike) -> None:
-        """Writes a model of a known `config.family` as a folder that `transformers` reads."""
+        """Writes a model of a known `config.family` as a folder that `transformers` reads.
+
+        >>> model.save_pretrained("checkpoint/")  # doctest: +SKIP
+        """
         if self.config.family is None:
             raise InputError(
                 "This translator has no checkpoint format; use `save`. If it is a T5 or a Marian, "

@@ -16,6 +16,9 @@ from zoo.models.backbone import TextBackbone
 class TranslatorBackbone(TextBackbone):
     """A `Translator`'s `backbone`, its encoder: from what `prepare` gives to (batch, length, dim).
 
+    Args:
+        config: The model's `TranslatorConfig`.
+
     >>> backbone = zoo.Translator(zoo.TranslatorConfig.of_size("tiny")).backbone
     >>> backbone(backbone.make_inputs()).shape
     (None, None, 64)

@@ -38,6 +38,9 @@ class ViT(ZooModel, ImageTasks):
     An image for a task method is a path, a Pillow image or a (height, width[, channels]) array. A
     list gives a list in the same order, and one image gives one result.
 
+    Args:
+        config: The model's settings.
+
     >>> model = zoo.ViT(zoo.ViTConfig.of_size("micro", labels=["cat", "dog"]))
     >>> tuple(model(model.prepare([np.zeros((50, 70, 3), "uint8")])).shape)
     (1, 2)
@@ -76,6 +79,8 @@ class ViT(ZooModel, ImageTasks):
             corpus: The training images.
             size: "micro", "tiny", "small", "base", "large" or "huge".
             **settings: Any field of `ViTConfig`.
+
+        >>> zoo.ViT.from_corpus(zoo.LabelledImages.from_folder("flowers/"))  # doctest: +SKIP
         """
         if not isinstance(corpus, LabelledImages) or len(corpus.labels) < 2:
             raise InputError("`corpus` must be a `zoo.LabelledImages` with two or more classes.")
@@ -120,11 +125,27 @@ class ViT(ZooModel, ImageTasks):
         return ops.mean(self.encoder(self.patches(pixels)), axis=1)
 
     def read_image(self, image: Any) -> np.ndarray:
-        """One image as the model sees it, before normalising: uint8 (height, width, channels)."""
+        """One image as the model sees it, before normalising: uint8 (height, width, channels).
+
+        An image is turned upright by its EXIF data, and transparency is laid on white. CMYK is
+        converted by its colour profile, and an animation gives its first frame.
+
+        An array of `uint8` stays as it is, and floats from 0 to 1 are scaled by 255. Other numbers
+        up to 255 stay if they are whole and go above 1, or reach 16. A 16-bit image is read from 0
+        to 65,535; one that stays under 16,384 may hold 8 to 14 bits, and is an error unless its
+        file says how many. Any other range is ambiguous, and an error.
+
+        >>> zoo.load("google/vit-base-patch16-224").read_image(np.zeros((30, 40, 3), "uint8")).shape
+        (224, 224, 3)
+        """
         return preparation.fitted(self.config, image, "`image`")
 
     def attention_maps(self, image: Any) -> list[ka.AttentionMap]:
-        """Every layer's attention for one image; a patch is named by its row and column."""
+        """Every layer's attention for one image; a patch is named by its row and column.
+
+        >>> image = model.read_image("dog.jpg")  # doctest: +SKIP
+        >>> ka.plots.rollout(model.attention_maps(image), image)  # doctest: +SKIP
+        """
         if not as_images("image", image)[1]:
             raise InputError("`attention_maps` takes one image.")
         return ka.attention_maps(self, self.prepare(image))
@@ -140,12 +161,21 @@ class ViT(ZooModel, ImageTasks):
 
         `augment` is one of Keras's augmentation layers, or a `keras.layers.Pipeline` of them. It
         gets pixels from 0 to 255. `fit` on a corpus uses the config's `shift` and `flip`.
+
+        `shuffle=False` keeps the order, and `batch_size` is by default the config's. MixUp and
+        CutMix, which need mixed labels, are refused.
+
+        >>> model.fit(model.batches(data, augment=keras.layers.RandAugment()))  # doctest: +SKIP
         """
         layout = self._layout(shuffle, batch_size, in_order=not shuffle)
         return ImageBatches(self.config, corpus, layout, moves=False, augment=augment).for_fit()
 
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
-        """As in Keras, on images too. An array of floats is taken for prepared pixels."""
+        """As in Keras, where `x` may be images too. An array of floats is prepared pixels.
+
+        >>> model.predict(["dog.jpg", "cat.png"]).shape  # doctest: +SKIP
+        (2, 1000)
+        """
         self._require_prepared_data(x)
         return super().predict(x, *args, **kwargs)
 
@@ -154,7 +184,10 @@ class ViT(ZooModel, ImageTasks):
         raise InputError("A ViT reads images, and has no tokens to add to.")
 
     def save_pretrained(self, folder: PathLike) -> None:
-        """Writes a checkpoint folder that `transformers`, and `zoo.load`, read."""
+        """Writes a checkpoint folder that `transformers`, and `zoo.load`, read.
+
+        >>> model.save_pretrained("checkpoint/")  # doctest: +SKIP
+        """
         families.of_config(self.config).write(self, folder)
 
     @classmethod

@@ -22,6 +22,9 @@ class ViTBackbone(Backbone):
 
     The class token, if there is one, comes before the patches.
 
+    Args:
+        config: The model's `ViTConfig`.
+
     >>> backbone = zoo.ViT(zoo.ViTConfig.of_size("micro")).backbone
     >>> backbone(backbone.make_inputs()).shape
     (None, 65, 64)
@@ -57,6 +60,10 @@ class ViTBackbone(Backbone):
         )
 
     def make_inputs(self, prefix: str = "") -> keras.KerasTensor:
+        """A `keras.Input` for the pixels that `prepare` gives. `prefix` goes before its name.
+
+        >>> hidden = model.backbone(model.backbone.make_inputs())  # doctest: +SKIP
+        """
         return keras.Input(
             (*self._config.image_size, self._config.channels), name=f"{prefix}pixels"
         )

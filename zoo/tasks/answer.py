@@ -59,6 +59,10 @@ class Answerer(TextEngine):
             batch_size: How many windows to read at once.
             max_tokens: The longest answer.
             allow_empty: Answer "" where the model finds none, as SQuAD 2.0 models can.
+
+        >>> model = zoo.load("distilbert/distilbert-base-cased-distilled-squad")
+        >>> model.answer("Where did Ada live?", "Ada lived in London.").text
+        'London'
         """
         self._require("answer")
         asked, texts = as_texts("questions", questions), as_texts("contexts", contexts)

@@ -16,7 +16,10 @@ from zoo.tasks.steps import softmax, text_logits
 
 @dataclasses.dataclass(frozen=True)
 class Choice:
-    """The likeliest choice: its `index`, `text` and probability. `scores` has those of all."""
+    """The likeliest choice: its `index`, `text` and probability, `score`. `scores` has all.
+
+    >>> model.choose("It rains, so she takes", ["an umbrella.", "a nap."]).index  # doctest: +SKIP
+    """
 
     index: int
     text: str
@@ -34,7 +37,15 @@ class Chooser(TextEngine):
     def choose(
         self, contexts: Iterable[str], choices: Iterable[Iterable[str]], *, batch_size: int = 32
     ) -> Choice | list[Choice]:
-        """A `Choice` for each context, from its own list of choices."""
+        """A `Choice` for each context, from its own list of choices.
+
+        Args:
+            contexts: A list gives a list, and one gives one result.
+            choices: The texts to choose among, for each context.
+            batch_size: How many to compute at once.
+
+        >>> model.choose("It rains, so she takes", ["an umbrella.", "a nap."])  # doctest: +SKIP
+        """
         self._require("choose")
         texts, is_one = as_texts("contexts", contexts), isinstance(contexts, str)
         lists = as_lists("choices", [choices] if is_one else choices)

@@ -28,6 +28,11 @@ class Classification:
     """The likeliest `label` with its probability, `score`; `scores` has those of all labels.
 
     `labels` has that label; or for a multi-label head, all over their thresholds, likeliest first.
+
+    >>> model = zoo.load("distilbert/distilbert-base-uncased-finetuned-sst-2-english")
+    >>> found = model.classify("Superb.")
+    >>> found.label, round(found.scores["NEGATIVE"], 2)
+    ('POSITIVE', 0.0)
     """
 
     label: str
@@ -50,6 +55,12 @@ class Classifier(Engine):
         """Sets a multi-label head's `config.thresholds`, for the best macro F1 on held-out `data`.
 
         `fit` does so on its validation data. Report scores on other examples than these.
+
+        Args:
+            data, y: Examples with their labels, or the inputs and then the labels.
+            batch_size: How many to compute at once.
+
+        >>> model.fit_thresholds(held_out)  # doctest: +SKIP
         """
         if not self.config.multi_label:
             raise InputError("Only a head that was loaded with `multi_label` has thresholds.")
@@ -84,6 +95,8 @@ class TextClassifier(TextEngine, Classifier):
                 by how surely the text entails `template` with that label in place of {}.
             multi_label: Each of these labels has a probability of its own, as a lone one always
                 has. Otherwise theirs add up to 1.
+            texts: A list gives a list, and one gives one result.
+            batch_size: How many to compute at once.
 
         >>> model = zoo.load("facebook/bart-large-mnli")  # doctest: +SKIP
         >>> model.classify("A late goal won it.", labels=["sport", "law"]).label  # doctest: +SKIP
@@ -116,7 +129,14 @@ class ImageClassifier(ImageEngine, Classifier):
     def classify(
         self, images: ImageFile | Iterable[ImageFile | np.ndarray], *, batch_size: int = 32
     ) -> Classification | list[Classification]:
-        """A `Classification` for each image."""
+        """A `Classification` for each image.
+
+        Args:
+            images: Paths, bytes, Pillow images or arrays. One gives one result.
+            batch_size: How many to compute at once.
+
+        >>> zoo.load("google/vit-base-patch16-224").classify("dog.jpg").label  # doctest: +SKIP
+        """
         self._require("classify")
         items, is_one = as_images("images", images)
         found = image_outputs(self, "logits", items, batch_size)
@@ -124,7 +144,14 @@ class ImageClassifier(ImageEngine, Classifier):
         return results[0] if is_one else results
 
     def score(self, data: Any, y: Any = None, *, batch_size: int = 32) -> Report:
-        """Accuracy, macro F1 and Matthews's correlation; or if multi-label, macro and micro F1."""
+        """Accuracy, macro F1 and Matthews's correlation; or if multi-label, macro and micro F1.
+
+        Args:
+            data, y: `LabelledImages`; or the images, and then their labels.
+            batch_size: How many to compute at once.
+
+        >>> model.score(zoo.LabelledImages.from_folder("test/"))["accuracy"]  # doctest: +SKIP
+        """
         self._require("classify")
         require_images(self.config, data := self._corpus(data, y))
         return score(self, data, batch_size)

@@ -24,6 +24,11 @@ class TextEmbedder(TextEngine):
         """(texts, dim) vectors: the mean over tokens, unless the checkpoint pools otherwise.
 
         `prompt_name` chooses one of `config.prompts`, such as "query", in place of the default.
+
+        The model takes `batch_size` texts at once.
+
+        >>> zoo.load("sentence-transformers/all-MiniLM-L6-v2").embed(["A dog.", "A cat."]).shape
+        (2, 384)
         """
         prompts = dict(self.config.prompts)
         if prompt_name is not None and prompt_name not in prompts:
@@ -40,7 +45,13 @@ class ImageEmbedder(ImageEngine):
     def embed(
         self, images: ImageFile | Iterable[ImageFile | np.ndarray], *, batch_size: int = 32
     ) -> np.ndarray:
-        """(images, dim) vectors: the class token or the patches' mean, after the last norm."""
+        """(images, dim) vectors: the class token or the patches' mean, after the last norm.
+
+        The model takes `batch_size` images at once.
+
+        >>> zoo.load("facebook/dinov2-small").embed([np.zeros((30, 40, 3), "uint8")]).shape
+        (1, 384)
+        """
         items, is_one = as_images("images", images)
         found = finish(image_outputs(self, "embedding", items, batch_size), self.config.dim)
         return found[0] if is_one else found

@@ -17,7 +17,11 @@ from zoo.tasks.steps import softmax
 
 @dataclasses.dataclass(frozen=True)
 class Filler:
-    """A token that could stand at the mask: its `text`, probability and id."""
+    """A token that could stand at the mask: its `text`, its probability `score`, and `token_id`.
+
+    >>> zoo.load("google-bert/bert-base-uncased").fill("Paris is the [MASK] of France.")[0].token_id
+    3007
+    """
 
     text: str
     score: float
@@ -34,7 +38,16 @@ class MaskFiller(TextEngine):
     def fill(
         self, texts: str | Iterable[str], *, top_k: int = 5, batch_size: int = 32
     ) -> list[Filler] | list[list[Filler]]:
-        """For each text with one [MASK], its `top_k` likeliest `Filler`s, best first."""
+        """For each text with one [MASK], its `top_k` likeliest `Filler`s, best first.
+
+        Args:
+            texts: A list gives a list of results.
+            top_k: How many tokens to give.
+            batch_size: How many to compute at once.
+
+        >>> zoo.load("google-bert/bert-base-uncased").fill("Paris is the [MASK] of France.")[0].text
+        'capital'
+        """
         self._require("fill")
         top_k = positive_int("top_k", top_k)
         rows = prepare(self.config, self.tokenizer, as_texts("texts", texts))

@@ -28,11 +28,15 @@ class Generating(LanguageEngine):
     def generate(
         self, prompts: str | Iterable[str], *, batch_size: int = 32, **options: Unpack[Options]
     ) -> str | list[str]:
-        """The text that follows each prompt, without the prompt. One prompt gives one text.
+        """The text that follows each of the `prompts`, without it. One prompt gives one text.
 
         The options are the fields of `zoo.Generation`, and a `seed`. Their defaults are the
         checkpoint's. A prompt's result depends neither on the others nor on `batch_size`. A prompt
         that the list has several times gets a new draw each time.
+
+        A text that is cut at a limit which the call did not set gives a `DataWarning`. A prompt
+        that does not fit with its `max_new_tokens` is an error. A special token that a prompt
+        spells out is that token.
 
         >>> model.generate("Once upon a", temperature=0.8, stop=["."], seed=0)  # doctest: +SKIP
         """
@@ -49,10 +53,14 @@ class Generating(LanguageEngine):
         batch_size: int = 32,
         **options: Unpack[Options],
     ) -> Any:
-        """The assistant's answer to a user's text, or to a list of {"role", "content"}.
+        """The assistant's answer to `messages`: a user's text, or a list of {"role", "content"}.
 
-        A list of those gives a list of answers. `template_options` are variables for the
-        checkpoint's template, such as Qwen3's `enable_thinking`. The others are `generate`'s.
+        A list of those gives a list of answers. The checkpoint's template runs in Jinja's sandbox,
+        and a message that spells a special token stays text.
+
+        Args:
+            template_options: Variables for the template, such as Qwen3's `enable_thinking`.
+            batch_size, **options: As in `generate`.
 
         >>> model.chat("What is attention?")  # doctest: +SKIP
         """
@@ -71,6 +79,12 @@ class Generating(LanguageEngine):
         **options: Unpack[Options],
     ) -> Iterator[str]:
         """In pieces, what `generate` gives for a text, or `chat` for a list of messages.
+
+        With beam search it yields the whole text at once, and `stop` cuts that afterwards.
+
+        Args:
+            prompt: One text, or one list of messages.
+            template_options, **options: As in `chat`.
 
         >>> for piece in model.stream([{"role": "user", "content": "Hi"}]):  # doctest: +SKIP
         ...     print(piece, end="", flush=True)
@@ -91,7 +105,14 @@ class Generating(LanguageEngine):
         template_options: Mapping[str, Any] | None = None,
         **options: Unpack[Options],
     ) -> "Conversation":
-        """A chat that keeps its messages, and does not read them again at each turn."""
+        """A `Conversation`, which keeps its messages and does not read them again at each turn.
+
+        Args:
+            system: The system message.
+            template_options, **options: As in `chat`.
+
+        >>> talk = model.conversation(system="Be brief.", temperature=0.7)  # doctest: +SKIP
+        """
         search = Search.of(self.config, "generate", options)
         chat.chat_ids(self.tokenizer, "Hello", template_options)  # Without a template, fail now.
         return Conversation(self, system, template_options, search)
@@ -99,6 +120,8 @@ class Generating(LanguageEngine):
 
 class Conversation:
     """Made by a language model's `conversation`. Begin a new one after training the model.
+
+    Its `model`, `system` message, template `variables` and `search` come from that call.
 
     Attributes:
         messages: The list of {"role", "content"} so far, which may be edited between turns.
@@ -117,11 +140,19 @@ class Conversation:
         self._cache = model._new_cache()
 
     def chat(self, text: str) -> str:
-        """The answer to the user's next text."""
+        """The answer to the user's next text.
+
+        >>> talk = model.conversation()  # doctest: +SKIP
+        >>> talk.chat("I am Ada.")  # doctest: +SKIP
+        """
         return "".join(self.stream(text))
 
     def stream(self, text: str) -> Iterator[str]:
-        """The same in pieces. If you stop early, `messages` has the answer as far as it came."""
+        """The answer to `text`, in pieces. If you stop early, `messages` has it as far as it came.
+
+        >>> for piece in talk.stream("Who am I?"):  # doctest: +SKIP
+        ...     print(piece, end="")
+        """
         turn = [{"role": "user", "content": text}, answer := {"role": "assistant", "content": ""}]
         writing = _Writing.answer(
             self._model, [*self.messages, turn[0]], self._variables, self._search

@@ -31,6 +31,10 @@ class LanguageTasks(Generating):
         A text over `config.max_length` is read in windows that overlap by half. One of a single
         token is read after the start token.
 
+        Args:
+            texts: A list gives a list, and one text a float.
+            batch_size: How many to compute at once.
+
         >>> model.perplexity(["The dog barks.", "Barks dog the."])  # doctest: +SKIP
         """
         items = as_texts("texts", texts)
@@ -48,6 +52,12 @@ class LanguageTasks(Generating):
 
         Pairs with the same prompt are its references. The options are those of `generate`, but that
         the search is greedy by default.
+
+        Args:
+            data, y: Texts or pairs; or the prompts, and then their answers.
+            batch_size: How many to compute at once.
+
+        >>> model.score(zoo.Documents.from_files("held_out.txt"))["perplexity"]  # doctest: +SKIP
         """
         corpus = self._corpus(data, y)
         if isinstance(corpus, Documents):

@@ -19,7 +19,12 @@ _SCORES_AT_ONCE = 2**22
 
 @dataclasses.dataclass(frozen=True)
 class Ranked:
-    """A document's `index` among those given, its `text`, and its `score` for the query."""
+    """A document's `index` among those given, its `text`, and its `score` for the query.
+
+    >>> model = zoo.load("sentence-transformers/all-MiniLM-L6-v2")
+    >>> model.rank("Any fees?", ["It takes a week.", "It costs nothing."])[0].index
+    1
+    """
 
     index: int
     text: str
@@ -57,6 +62,16 @@ class Ranker(TextEngine):
 
         An embedding model scores by `config.similarity`, and embeds the documents once in a call.
         A cross-encoder, which is a head with one output, scores by its logit for each pair.
+
+        Args:
+            query: One text, or a list.
+            documents: The texts to rank.
+            top_k: How many to keep.
+            batch_size: How many to compute at once.
+
+        >>> model = zoo.load("sentence-transformers/all-MiniLM-L6-v2")
+        >>> model.rank("Any fees?", ["It takes a week.", "It costs nothing."])[0].text
+        'It costs nothing.'
         """
         queries, texts = as_texts("query", query), as_texts("documents", documents)
         top_k = None if top_k is None else positive_int("top_k", top_k)

@@ -17,7 +17,16 @@ class Regressor(TextEngine):
     @overload
     def regress(self, texts: Iterable[Text], *, batch_size: int = 32) -> list[float]: ...
     def regress(self, texts: Text | Iterable[Text], *, batch_size: int = 32) -> float | list[float]:
-        """A number for each text, or for each pair given as a tuple of two."""
+        """A number for each text, or for each pair given as a tuple of two.
+
+        Args:
+            texts: A list gives a list, and one gives one float.
+            batch_size: How many to compute at once.
+
+        >>> model = zoo.load("cross-encoder/ms-marco-MiniLM-L6-v2")
+        >>> model.regress(("Do dogs bark?", "Dogs bark at strangers.")) > 0
+        True
+        """
         self._require("regress")
         items, is_one = as_texts_or_pairs("texts", texts)
         results = [float(row[0]) for row in text_logits(self, items, batch_size)]

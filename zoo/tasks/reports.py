@@ -18,6 +18,9 @@ class Mistake:
     """An example's `index` from 0 and its `input`, what was `expected`, and what was `found`.
 
     A higher `error` is worse. It compares the mistakes of one report, and has no unit.
+
+    >>> worst = model.score(held_out).mistakes[0]  # doctest: +SKIP
+    >>> worst.input, worst.expected, worst.found  # doctest: +SKIP
     """
 
     index: int
@@ -29,7 +32,10 @@ class Mistake:
 
 @dataclasses.dataclass(frozen=True)
 class ClassScores:
-    """One class's `precision`, `recall` and `f1` from 0 to 100, and the `count` in the data."""
+    """One class's `precision`, `recall` and `f1` from 0 to 100, and the `count` in the data.
+
+    >>> model.score(held_out).classes["pos"].recall  # doctest: +SKIP
+    """
 
     precision: float
     recall: float
@@ -39,6 +45,8 @@ class ClassScores:
 
 class Report(dict[str, float]):
     """A dict of the task's figures, from 0 to 100. Printed, it shows the details too.
+
+    It is made of the `scores`, and of these attributes.
 
     Attributes:
         classes: The `ClassScores` of each label or entity type that was expected or found.
@@ -65,7 +73,10 @@ class Report(dict[str, float]):
         return self.text()
 
     def text(self, mistakes: int = 5) -> str:
-        """The figures in one line, a table of the classes, and that many of the worst mistakes."""
+        """The figures in one line, a table of the classes, and that many of the worst mistakes.
+
+        >>> print(model.score(held_out).text(mistakes=20))  # doctest: +SKIP
+        """
         lines = [one_line(self)]
         if self.classes:
             width = max(len("class"), *map(len, self.classes))

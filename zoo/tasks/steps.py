@@ -23,7 +23,14 @@ ImageFile = str | bytes | os.PathLike[str] | Image.Image
 
 @dataclasses.dataclass(frozen=True)
 class Span:
-    """A part of a text: `text` is `original[start:end]`. An answer's `label` is "answer"."""
+    """A part of a text: `text` is `original[start:end]`. An answer's `label` is "answer".
+
+    `score` is its probability.
+
+    >>> (span,) = zoo.load("dslim/bert-base-NER").tag("We love Rome.")
+    >>> span.text, span.label, span.start, span.end
+    ('Rome', 'LOC', 8, 12)
+    """
 
     text: str
     label: str

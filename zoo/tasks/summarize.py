@@ -27,6 +27,10 @@ class Summarizing(SequenceEngine):
         The options are the fields of `zoo.Generation`, and a `seed`. Their defaults are the
         checkpoint's. A text over `config.max_length` is an error, unless `truncate` cuts it there.
 
+        Args:
+            prompts: One text, or a list.
+            batch_size: How many to compute at once.
+
         >>> zoo.load("google/flan-t5-small").generate("Name a red fruit.")  # doctest: +SKIP
         """
         search = Search.of(self.config, "generate", options, batch_size=batch_size)
@@ -45,6 +49,11 @@ class Summarizing(SequenceEngine):
         """As `generate`, with the prefix and the options that the checkpoint has for summaries.
 
         A model that was fine-tuned with a prefix keeps that one, unless it asks for a translation.
+
+        Args:
+            texts: One text, or a list.
+            prefix: In place of the checkpoint's.
+            truncate, batch_size, **options: As in `generate`.
 
         >>> zoo.load("facebook/bart-large-cnn").summarize(article)  # doctest: +SKIP
         """

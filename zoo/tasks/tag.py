@@ -31,7 +31,17 @@ class Tagger(TextEngine):
     def tag(
         self, texts: str | Iterable[str], *, batch_size: int = 32
     ) -> list[Span] | list[list[Span]]:
-        """The entities of each text, as a list of `Span`. A text may have any length."""
+        """The entities of each text, as a list of `Span`. A text may have any length.
+
+        A word has the label of its first token. In a script without spaces, each token is a word.
+
+        Args:
+            texts: A list gives a list of results.
+            batch_size: How many windows to read at once.
+
+        >>> [(x.text, x.label) for x in zoo.load("dslim/bert-base-NER").tag("Ada is in London.")]
+        [('Ada', 'PER'), ('London', 'LOC')]
+        """
         self._require("tag")
         prepared = prepare(self.config, self.tokenizer, as_texts("texts", texts))
         results = [finish(self.config, *each) for each in window_logits(self, prepared, batch_size)]
@@ -40,7 +50,18 @@ class Tagger(TextEngine):
     def tag_words(
         self, sentences: Iterable[Sequence[str]], *, batch_size: int = 32
     ) -> list[list[str]]:
-        """For sentences that are lists of words, a list with the label of each word."""
+        """For sentences that are lists of words, a list with the label of each word.
+
+        The words are joined with spaces, as in running text. With ModernBERT's tokenizer,
+        `is_split_into_words=True` in `transformers` leaves those out.
+
+        Args:
+            sentences: Lists of words.
+            batch_size: How many windows to read at once.
+
+        >>> zoo.load("dslim/bert-base-NER").tag_words([["We", "love", "Rome"]])
+        [['O', 'O', 'B-LOC']]
+        """
         self._require("tag")
         lists = as_lists("sentences", sentences)
         prepared = prepare(self.config, self.tokenizer, [" ".join(words) for words in lists])

@@ -22,7 +22,11 @@ _RETRY_TEMPERATURES = (0.4, 0.7, 1.0)
 
 @dataclasses.dataclass(frozen=True)
 class Segment:
-    """A stretch of speech. `start` and `end` are seconds from the start of the recording."""
+    """A stretch of speech: its `text`, and its `start` and `end` in seconds of the recording.
+
+    >>> for segment in model.transcribe("talk.flac").segments:  # doctest: +SKIP
+    ...     print(segment.start, segment.end, segment.text)
+    """
 
     start: float
     end: float
@@ -31,7 +35,15 @@ class Segment:
 
 @dataclasses.dataclass(frozen=True)
 class Transcript:
-    """What was said, in which language (a code; None if there was no speech to tell), and when."""
+    """What was said in a recording.
+
+    Args:
+        text: All of it.
+        language: A code such as "en"; None if there was no speech to tell by.
+        segments: Each `Segment`, with its times.
+
+    >>> model.transcribe("talk.flac").text  # doctest: +SKIP
+    """
 
     text: str
     language: str | None

@@ -22,7 +22,12 @@ from zoo.tasks.summarize import Summarizing
 
 @dataclasses.dataclass(frozen=True)
 class Translation:
-    """A candidate's text, and its log-probability over its length ** length_penalty."""
+    """A candidate's `text`, and its `score`: the log-probability over length ** length_penalty.
+
+    >>> model = zoo.load("google-t5/t5-small", prefix="translate English to German: ")
+    >>> model.candidates("The house is small.")[0].text
+    'Das Haus ist klein.'
+    """
 
     text: str
     score: float
@@ -80,6 +85,10 @@ class Translating(Summarizing):
                 source's and 16, up to `config.max_new_tokens`.
             by_sentence: Whether the model reads each sentence on its own. By default it does for
                 a translation, and reads the whole text if the prefix asks for another task.
+
+        >>> model = zoo.load("google-t5/t5-small", prefix="translate English to German: ")
+        >>> model.translate("The house is small.")
+        'Das Haus ist klein.'
         """
         options = beam_size, batch_size, length_penalty, max_length
         search = search_for(self.config, 1, *options, needs_scores=False)
@@ -107,9 +116,13 @@ class Translating(Summarizing):
         n_best: int = 4,
         **options: Unpack[Options],
     ) -> list[Translation] | list[list[Translation]]:
-        """For each text, up to `n_best` translations with `.text` and `.score`, best first.
+        """For each of the `texts`, a list of up to `n_best` of `Translation`, best first.
 
-        The other arguments are those of `translate`.
+        `prefix` and the `options` are those of `translate`.
+
+        >>> model = zoo.load("google-t5/t5-small", prefix="translate English to German: ")
+        >>> len(model.candidates("The house is small.", n_best=3))
+        3
         """
         settings: dict[str, Any] = dict(options)
         by_sentence = settings.pop("by_sentence", None)
@@ -126,10 +139,13 @@ class Translating(Summarizing):
         task: str = "translate",
         **options: Any,
     ) -> Report:
-        """sacreBLEU's default "bleu" and "chrf". The other arguments are those of `translate`.
+        """A `Report` of sacreBLEU's default "bleu" and "chrf" on the pairs of a `corpus`.
 
-        With `task="summarize"`, they are those of that method, and the figures are "rouge1",
-        "rouge2" and "rougeL". Pairs with the same text are then its references.
+        `prefix` and the `options` are those of `translate`. For scripts without spaces, BLEU counts
+        characters. With `task="summarize"`, the options are those of that method, and the figures
+        are "rouge1", "rouge2" and "rougeL". Pairs with the same text are then its references.
+
+        >>> model.score(zoo.ParallelText.multi30k("test"))["bleu"]  # doctest: +SKIP
         """
         pairs = self._corpus(corpus)
         pairs = pairs if isinstance(pairs, ParallelText) else ParallelText(pairs)

@@ -21,7 +21,13 @@ class ImageTasks(ImageClassifier, ImageEmbedder):
         return list(self.config.labels)
 
     def prepare(self, images: Any, image_size: Any = None) -> np.ndarray:
-        """The model's input, always a batch: resized to `image_size` or its own, and normalised."""
+        """The `images` as a (batch, height, width, channels) input, resized and normalised.
+
+        With another `image_size` than its own, the model resizes its position embedding.
+
+        >>> model.prepare("dog.jpg", image_size=384).shape  # doctest: +SKIP
+        (1, 384, 384, 3)
+        """
         config = self.config if image_size is None else self.config.resized(image_size)
         fitted = pixels.fitted_batch(config, enumerate(as_images("images", images)[0]))
         return np.asarray(pixels.normalised(config, fitted))

@@ -48,14 +48,22 @@ class HeadStart(keras.callbacks.Callback):
             return
         config, items, found = model.config, [item for item, _ in corpus], []
         order = np.random.default_rng(0).permutation(len(items))[: self._most]
-        deadline = time.monotonic() + self._seconds
+        deadline, verbose = time.monotonic() + self._seconds, self.params["verbose"]
+        if verbose:
+            print("Fitting the new head on the frozen backbone.")
+        bar = keras.utils.Progbar(
+            len(order), verbose=int(verbose in (1, "auto")), unit_name="example"
+        )
         with warnings.catch_warnings(action="ignore", category=DataWarning):  # The batches tell.
             for some in chunks(order, 512):
                 found.append(model._head_features([items[index] for index in some]))
+                bar.add(len(some))
                 if model.devices.total(time.monotonic() > deadline):
                     break
         features = [np.concatenate(part) for part in zip(*found, strict=True)]
         seen = order[: len(features[0])]
+        if len(seen) < len(order):
+            bar.update(len(seen), finalize=True)
         if config.task == "regress":
             kind, targets = "squares", np.array(corpus.scores, "float32")[seen, None]
         else:

@@ -18,7 +18,7 @@ from zoo.training.optimizers import recipe_optimizer
 
 Trained = Literal["all", "lora", "head"]
 
-# For a model of BERT-base's size. docs/results.md has their choice.
+# For a model of BERT-base's size. They were chosen on held-out training data.
 _RATE, _RATE_FOR_VECTORS, _RATE_FOR_IMAGES, _LORA_FACTOR = 5e-5, 2.5e-5, 2e-5, 8
 _HEAD_ALONE_RATE = 1e-3
 

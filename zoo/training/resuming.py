@@ -72,7 +72,10 @@ class Checkpoints:
         return next((path for path in self._newest_first() if path != suspect), None)
 
     def clear(self) -> None:
-        """Removes the checkpoints, and their folder if it holds nothing else."""
+        """Removes the checkpoints, and their folder if it holds nothing else.
+
+        >>> zoo.Checkpoints("run/").clear()  # doctest: +SKIP
+        """
         for path in [*reversed(self._inspect()), *self.folder.glob(f"step-{_DIGITS}.damaged")]:
             path.unlink()
         if self.folder.is_dir() and not self.folder.is_symlink() and not any(self.folder.iterdir()):

@@ -6,7 +6,6 @@ from typing import Any
 
 import tensorflow as tf
 
-from zoo.errors import InputError
 from zoo.export.savedmodel import answerer, checks, encoder, tagger, translator, vit
 
 # For each task, what makes its signatures, and what compares them with the model.
@@ -20,8 +19,6 @@ _TASKS: dict[str, tuple[Callable[..., Any], Callable[..., Iterator[checks.Compar
 
 def write(model: Any, folder: Path, options: dict[str, Any]) -> Iterator[checks.Comparison]:
     task, root = model.tasks[0], tf.Module()
-    if task not in _TASKS:
-        raise InputError(f"A {task} head has no SavedModel. Export it as onnx or litert.")
     make, check = (vit.signatures, checks.vit) if model._HAS_IMAGES else _TASKS[task]
     root.weights = [variable.value for variable in model.weights]
     signatures = make(root, model, **options)

@@ -36,6 +36,7 @@ class Family(Generic[C]):
 
     Attributes:
         name: The `model_type`.
+        published: The checkpoints that the benchmarks compare with `transformers`.
         config_class: The shape of model.
         architectures: The task of each of their model classes. The first is the default.
         prefix: What comes before the backbone's tensors in a checkpoint with a head.
@@ -50,6 +51,7 @@ class Family(Generic[C]):
     """
 
     name: str
+    published: tuple[str, ...] = ()
     config_class: type[C]
     architectures: Mapping[str, str]
     prefix = ""

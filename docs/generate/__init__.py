@@ -1,0 +1,1 @@
+"""Makes the site's pages that are not written by hand."""
