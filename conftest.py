@@ -49,11 +49,12 @@ def _seeded(doctest_namespace):
 
 @pytest.fixture(autouse=True)
 def _graph_optimizer(request):
-    """It takes a sixth of a tiny model's time. Published models, exports and the manual keep it."""
+    """It takes a sixth of a tiny model's time. Published models and exports keep it."""
     if keras.backend.backend() == "tensorflow":
         is_kept = request.node.get_closest_marker("hub") or request.node.nodeid.startswith(
-            ("tests/export", "tests/cli", "tests/test_", "tests/accelerators")
+            ("tests/export", "tests/cli", "tests/accelerators")
         )
+        is_kept = is_kept and "shallow_hub" not in request.fixturenames
         tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": not is_kept})
 
 

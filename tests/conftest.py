@@ -1,11 +1,15 @@
 import contextlib
 import functools
+import os
+import re
 import sys
 
 import keras
 import pytest
 
 import keras_attn as ka
+import zoo
+from tests import shallow
 from zoo.cli.__main__ import main
 from zoo.models.base import ZooModel
 
@@ -40,3 +44,17 @@ def readable_values():
     """On a GPU, PyTorch reads no value back, so it gives NaN for an error and skips no tile."""
     with ka.on_cpu() if keras.backend.backend() == "torch" else contextlib.nullcontext():
         yield
+
+
+@pytest.fixture
+def shallow_hub(monkeypatch, tmp_path_factory):
+    """`zoo.load` gives one block of a model on the hub, as time goes into each layer."""
+    load = zoo.load
+
+    def load_shallow(name, *arguments, **settings):
+        if re.fullmatch(r"[\w-]+/[\w.-]+", str(name)) and not os.path.exists(name):
+            name = shallow.checkpoint(name, tmp_path_factory.getbasetemp() / "shallow")
+            settings |= {"freeze": True} if settings.get("freeze") else {}
+        return load(name, *arguments, **settings)
+
+    monkeypatch.setattr(zoo, "load", load_shallow)

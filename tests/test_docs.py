@@ -35,9 +35,7 @@ def samples(page, language):
 
 
 def with_needs(page):
-    needs_hub = re.search(
-        r'"(google|sentence|distilbert|dslim)[\w-]*/', "".join(samples(page, "python"))
-    )
+    needs_hub = re.search(r'"[\w-]+/[a-z]\w*-|"distilbert/', "".join(samples(page, "python")))
     return pytest.param(page, marks=[pytest.mark.hub] if needs_hub else [], id=page.name)
 
 
@@ -49,7 +47,7 @@ def one_layer_deep(config):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*were cut there")
 @pytest.mark.parametrize("page", [with_needs(page) for page in PAGES if samples(page, "python")])
-def test_python_samples_run(page, tmp_path, monkeypatch, eager):
+def test_python_samples_run(page, tmp_path, monkeypatch, eager, shallow_hub):
     monkeypatch.chdir(tmp_path)
     for name, text in FILES.items():
         Path(name).write_text(text)

@@ -18,13 +18,13 @@ import keras_attn as ka
 import zoo
 from tests.helpers import BACKEND, two_replicas
 from tutorials import run
+from zoo.loading import load
 from zoo.models.base import ZooModel
 
 pytestmark = pytest.mark.one_backend
 each_script = pytest.mark.parametrize("script", run.SCRIPTS, ids=lambda script: script.stem)
 
 SMALLER = {
-    "BERT": "sentence-transformers/all-MiniLM-L6-v2",
     "LENGTHS": [128],
     "PARITY_LENGTHS": [16],
     "RECALL_LENGTHS": [8],
@@ -81,16 +81,19 @@ def one_step(monkeypatch):
 @pytest.mark.hub
 @pytest.mark.skipif(BACKEND != "tensorflow", reason="one of them is about TensorFlow")
 @pytest.mark.filterwarnings("ignore::zoo.DataWarning")
-@pytest.mark.usefixtures("little_data", "one_step")
+@pytest.mark.usefixtures("little_data", "one_step", "shallow_hub")
 @each_script
 def test_it_runs(script, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(plt, "show", lambda: plt.gcf().canvas.draw())
     if "MirroredStrategy" in script.read_text("utf-8"):  # The tests have split the CPU already.
         tf, strategy = sys.modules["tensorflow"], two_replicas()
         monkeypatch.setattr(tf.config, "set_logical_device_configuration", lambda *_: None)
         monkeypatch.setattr(tf.distribute, "MirroredStrategy", lambda _: strategy)
     else:
         request.getfixturevalue("eager")
+    if "safetensors" in script.read_text("utf-8"):  # It reads all the weights itself.
+        monkeypatch.setattr(zoo, "load", load)
     exec(with_smaller_constants(script), {})
     plt.close("all")
 

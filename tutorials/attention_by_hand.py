@@ -5,8 +5,8 @@
 # finds. You will build that in NumPy, one piece at a time, and check each piece against the
 # library. At the end, your own few lines will run a published model.
 #
-# **Time:** about @@ minute on a CPU. **Downloads:** a model of 90 MB, and STS-B (the SemEval STS
-# organisers).
+# **Time:** about 1 minute on one CPU core. **Downloads:** a model of 90 MB, and STS-B (the SemEval
+# STS organisers).
 
 # %%
 import keras

@@ -5,8 +5,8 @@
 # and to find names. Then you will look inside BERT, and pretrain a tiny one to see what pretraining
 # buys.
 #
-# **Time:** about @@ minutes on a CPU. **Downloads:** models of 530 MB, SST-2 (Socher et al. 2013),
-# STS-B (the SemEval STS organisers) and UNER (Mayhew et al. 2024).
+# **Time:** about 23 minutes on one CPU core. **Downloads:** models of 530 MB, SST-2 (Socher et al.
+# 2013), STS-B (the SemEval STS organisers) and UNER (Mayhew et al. 2024).
 
 # %%
 import keras

@@ -4,8 +4,8 @@
 # You will teach a pretrained encoder to sort a bank's customer questions into 77 intents, with
 # LoRA, and then serve it in int8. Any frame with a column of texts and one of labels works alike.
 #
-# **Time:** about @@ minutes on a CPU. **Downloads:** a model of 90 MB, and banking77 (Casanueva et
-# al. 2020). The export needs `pip install onnx onnxruntime`.
+# **Time:** about 6 minutes on one CPU core. **Downloads:** a model of 90 MB, and banking77
+# (Casanueva et al. 2020). The export needs `pip install onnx onnxruntime`.
 
 # %%
 from pathlib import Path
@@ -42,7 +42,7 @@ ka.plots.curves(history)
 # %% [markdown]
 # ## See what it gets wrong
 #
-# `score` gives the metrics, each class's share of them, and the mistakes that the model was surest
+# `score` gives the metrics, the same for each class, and the mistakes that the model was surest
 # of. Read those first: they often show labels that overlap, or that are wrong.
 
 # %%

@@ -4,8 +4,8 @@
 # You will build a GPT from three layers and train it to write photo captions. Then you will
 # fine-tune a published GPT on the same text, and see which predicts unseen captions better.
 #
-# **Time:** about @@ minutes on a CPU. **Downloads:** a model of 350 MB, and Multi30k (Elliott et
-# al. 2016).
+# **Time:** about 10 minutes on one CPU core. **Downloads:** a model of 350 MB, and Multi30k
+# (Elliott et al. 2016).
 
 # %%
 import keras

@@ -4,8 +4,8 @@
 # You will build a text classifier from four layers, and train it to sort a bank's customer
 # questions into 77 intents. Then you will see what word vectors add when examples are few.
 #
-# **Time:** about @@ minutes on a CPU. **Downloads:** a model of 90 MB, and banking77 (Casanueva et
-# al. 2020).
+# **Time:** about 3 minutes on one CPU core. **Downloads:** a model of 90 MB, and banking77
+# (Casanueva et al. 2020).
 
 # %%
 import re

@@ -5,7 +5,7 @@
 # combine: never hold all the scores, never compute most of them, and keep no activations for the
 # backward pass. You will do each by hand, and then train a model on rows of 4,096 bytes of text.
 #
-# **Time:** about @@ minutes on a CPU. **Downloads:** SciTLDR (Cachola et al. 2020).
+# **Time:** about 6 minutes on two CPU cores. **Downloads:** SciTLDR (Cachola et al. 2020).
 
 # %%
 import gzip

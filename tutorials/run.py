@@ -129,7 +129,7 @@ def _small(outputs: list[nbformat.NotebookNode]) -> list[nbformat.NotebookNode]:
 
 
 def _as_shown(text: str) -> str:
-    plain = re.sub(r"\x1b\[[\d;]*[A-Za-z]|\x08|INFO:tensorflow:.*\n", "", text).replace(
+    plain = re.sub(r"\x1b\[[\d;]*[A-Za-z]|\x08|\w+:tensorflow:.*\n", "", text).replace(
         "━" * 20, "━" * 4
     )
     lines = [line.rstrip("\r").rpartition("\r")[2].rstrip() for line in plain.strip().split("\n")]

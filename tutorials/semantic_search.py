@@ -4,8 +4,8 @@
 # You will build a search engine that finds a paper from a one-line description of it. It starts
 # from a published embedding model, is fine-tuned on pairs, and ends with a reranker.
 #
-# **Time:** about @@ minutes on a CPU. **Downloads:** two models of 90 MB, and SciTLDR (Cachola et
-# al. 2020), which has abstracts of papers with short summaries.
+# **Time:** about 24 minutes on one CPU core. **Downloads:** two models of 90 MB, and SciTLDR
+# (Cachola et al. 2020), which has abstracts of papers with short summaries.
 
 # %%
 import keras
@@ -101,5 +101,8 @@ measure("reranked", sorted_by(logits))
 measure("both scores", sorted_by(logits + 20 * cosines))  # 20 is the scale in training's loss.
 
 # %% [markdown]
+# This reranker has learned from web search, so alone it does not beat our fine-tuned model. The two
+# together do best.
+#
 # `embedder.save_pretrained("embedder")` writes a folder for `zoo.load` or for Sentence
 # Transformers.

@@ -4,8 +4,8 @@
 # You will forecast carbon dioxide at Mauna Loa half a year ahead. The model is our encoder, with a
 # part that you write yourself: an attention bias that knows the seasons.
 #
-# **Time:** about @@ minutes on a CPU. **Downloads:** none. The weekly readings (Keeling and Whorf
-# 2004) come with `pip install statsmodels`.
+# **Time:** about 4 minutes on one CPU core. **Downloads:** none. The weekly readings (Keeling and
+# Whorf 2004) come with `pip install statsmodels`.
 
 # %%
 import keras
@@ -109,3 +109,6 @@ plt.show()
 
 errors = {name: abs(forecast - targets[test]).mean() for name, forecast in found.items()}
 pd.Series(errors, dtype=float).to_frame("mean error, ppm").round(3)
+
+# %% [markdown]
+# Both beat the baseline, and our bias of twelve weights does about as well as rotary positions.

@@ -5,7 +5,7 @@
 # A Transformer keeps every token, and looks back at whichever it needs. Each way has its price. You
 # will give both the same width and the same training, on two generated tasks and on real text.
 #
-# **Time:** about @@ minutes on a CPU. **Downloads:** Multi30k (Elliott et al. 2016).
+# **Time:** about 3 minutes on two CPU cores. **Downloads:** Multi30k (Elliott et al. 2016).
 
 # %%
 import collections

@@ -4,8 +4,8 @@
 # You will train the Transformer of the paper, in small, to translate photo captions from English to
 # German. Then you will search with it, score it, and look at what it attends to.
 #
-# **Time:** about @@ minutes on a CPU. **Downloads:** Multi30k (Elliott et al. 2016). For your own
-# text, use `zoo.ParallelText.from_files("train.en", "train.de")`.
+# **Time:** about 6 minutes on one CPU core. **Downloads:** Multi30k (Elliott et al. 2016). For your
+# own text, use `zoo.ParallelText.from_files("train.en", "train.de")`.
 
 # %%
 import keras
@@ -75,7 +75,7 @@ print(model.translate("Two dogs play in the snow."))
 
 # %% [markdown]
 # BLEU counts the runs of one to four words that a translation shares with a person's, from 0 to
-# 100. Two good translators rarely choose the same words, so 30 is already quite readable.
+# 100. Two good translators rarely choose the same words, so even 25 is readable.
 
 # %%
 test = zoo.ParallelText.multi30k("test")

@@ -4,7 +4,7 @@
 # You will classify a photo with a published Vision Transformer, and teach it ten kinds of clothing
 # from 500 examples. Then you will train a small one from nothing.
 #
-# **Time:** about @@ minutes on a CPU. **Downloads:** a model of 350 MB, and Fashion-MNIST
+# **Time:** about 9 minutes on one CPU core. **Downloads:** a model of 350 MB, and Fashion-MNIST
 # (Zalando).
 
 # %%
