@@ -37,7 +37,6 @@ plugins:
           options:
             docstring_style: null
             extensions: [docs/generate/docstrings.py]
-            inherited_members: true
             merge_init_into_class: true
             separate_signature: true
             show_bases: false

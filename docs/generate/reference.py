@@ -48,9 +48,9 @@ def pages() -> dict[str, str]:
     entries = defaultdict(list)
     for name, value in sorted(NAMES.items(), key=lambda item: item[0].lower()):
         page = next(key for key, (_, fits) in _PAGES.items() if re.match(fits, value.__module__))
-        entries[page].append(
-            f"::: {name}\n    options:\n      members: {methods(value) or 'false'}"
-        )
+        shown = methods(value) or "false"
+        options = f"options: {{members: {shown}, inherited_members: {shown}}}"
+        entries[page].append(f"::: {name}\n    {options}")
     return {
         f"reference/{page}.md": "\n\n".join([f"# {title}", *entries[page]])
         for page, (title, _) in _PAGES.items()

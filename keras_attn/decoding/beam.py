@@ -42,7 +42,7 @@ def beam_search(
     n_best: int = 1,
     early_stopping: bool = False,
 ) -> SearchResult:
-    """Follows the `beam_size` likeliest prefixes. The first six arguments are `greedy_search`'s.
+    """Follows the `beam_size` likeliest prefixes.
 
     `step` gets batch * beam_size rows, each input's beams side by side. `state` is repeated and
     reordered to match; what a sentence's beams share is better kept outside it.
@@ -52,6 +52,7 @@ def beam_search(
     best prefix as it stands. A beam of 1 is therefore greedy search.
 
     Args:
+        step, state, start_ids, max_length, end_id, limits: As in `greedy_search`.
         beam_size: How many prefixes stay alive.
         length_penalty: A score is the log-probability over length ** length_penalty, the end
             token counted. Higher favours longer output.
@@ -59,7 +60,6 @@ def beam_search(
             al. 2016, and the Transformer after them, have 5.
         n_best: How many hypotheses to return, best first. If fewer exist, the rest score -inf.
         early_stopping: Stop as soon as `beam_size` have finished.
-        step, state, start_ids, max_length, end_id, limits: As in `greedy_search`.
 
     >>> def count(tokens, index, state):
     ...     return 9 * ops.one_hot(tokens + 1, 6), state

@@ -227,10 +227,10 @@ class Generator:
         not 0. Else they are those of `greedy_search`.
 
         Args:
+            prompts, sources, max_length, temperature, top_k, top_p, seed, **rules: As in `sample`.
             stop: Ends a row if `stop(row, new_ids)` is true. It is plain Python.
             cache: A `PromptCache`, for one prompt and no sources.
             steps_at_once: Compute this many before yielding them, which is faster. XLA keeps to 1.
-            prompts, sources, max_length, temperature, top_k, top_p, seed, **rules: As in `sample`.
 
         >>> for (token,) in generator.stream([[1]], max_length=20):  # doctest: +SKIP
         ...     print(token)

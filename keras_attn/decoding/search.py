@@ -62,14 +62,14 @@ def sample(
     top_p: float | None = None,
     seed: int | keras.random.SeedGenerator | None = None,
 ) -> SearchResult:
-    """Draws each token at random. The first six arguments are those of `greedy_search`.
+    """Draws each token at random.
 
     Args:
+        step, state, start_ids, max_length, end_id, limits: As in `greedy_search`.
         temperature: Divides the logits.
         top_k: Then keep only this many of the likeliest tokens.
         top_p: Then keep only the fewest likeliest tokens whose probabilities add up to this.
         seed: Makes the draw repeatable. Scores are the model's own, before these three.
-        step, state, start_ids, max_length, end_id, limits: As in `greedy_search`.
 
     >>> def coin(tokens, index, state):
     ...     return ops.zeros((1, 2)), state

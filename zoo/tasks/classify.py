@@ -91,11 +91,11 @@ class TextClassifier(TextEngine, Classifier):
         """A `Classification` for each text, or for each pair given as a tuple of two.
 
         Args:
+            texts: A list gives a list, and one gives one result.
             labels: Your own labels, for a model of natural language inference (NLI). Each is scored
                 by how surely the text entails `template` with that label in place of {}.
             multi_label: Each of these labels has a probability of its own, as a lone one always
                 has. Otherwise theirs add up to 1.
-            texts: A list gives a list, and one gives one result.
             batch_size: How many to compute at once.
 
         >>> model = zoo.load("facebook/bart-large-mnli")  # doctest: +SKIP
