@@ -67,14 +67,19 @@ def little_data(monkeypatch, data_folder):
 
 @pytest.fixture
 def one_step(monkeypatch):
-    fit, zoo_fit = keras.Model.fit, ZooModel.fit
+    fit, evaluate, zoo_fit = keras.Model.fit, keras.Model.evaluate, ZooModel.fit
 
     @functools.wraps(fit)  # Our models read its signature.
     def one_batch(model, *arguments, **options):
         short = {} if isinstance(model, ZooModel) else {"epochs": 1, "steps_per_epoch": 1}
         return fit(model, *arguments, **{**options, **short})
 
+    @functools.wraps(evaluate)
+    def on_one_batch(model, *arguments, **options):
+        return evaluate(model, *arguments, **{**options, "steps": 1})
+
     monkeypatch.setattr(keras.Model, "fit", one_batch)
+    monkeypatch.setattr(keras.Model, "evaluate", on_one_batch)
     monkeypatch.setattr(ZooModel, "fit", lambda *x, **more: zoo_fit(*x, **{"steps": 1, **more}))
 
 

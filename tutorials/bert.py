@@ -9,6 +9,8 @@
 # 2013), STS-B (the SemEval STS organisers) and UNER (Mayhew et al. 2024).
 
 # %%
+import dataclasses
+
 import keras
 import pandas as pd
 
@@ -45,7 +47,7 @@ sentiment = zoo.load(ENCODER, task="classify", labels=reviews.labels)
 sentiment.compile()
 sentiment.fit(some_reviews, epochs=1)
 print(sentiment.score(test_reviews).text(2))
-print(sentiment.classify("I expected to hate it, but it won me over.").label)
+print(sentiment.classify("A warm and very funny film.").label)
 
 # %% [markdown]
 # ## Pairs
@@ -66,11 +68,13 @@ model = zoo.load(ENCODER, task="regress")
 model.compile()
 model.fit(pairs, epochs=1)
 print(model.score(test_pairs).text(0))
-print(
-    model.regress([("A man plays a guitar.", "Someone makes music."), ("It rains.", "I am ill.")])
-)
+for other in ("A man is playing the guitar.", "A man plays the piano.", "The stock market fell."):
+    print(f"{model.regress(('A man plays a guitar.', other)):.1f}  {other}")
 
 # %% [markdown]
+# This encoder was trained to compare sentences, so here the cosine of its `embed` vectors does as
+# well. A head on the pair can learn any other relation too, such as contradiction.
+#
 # ## Names
 #
 # A tagger labels every word: `B-PER` begins a person's name, `I-PER` goes on with it, and `O` is
@@ -81,7 +85,7 @@ path = download("uner_ewt", "UniversalNER/UNER_English-EWT/HEAD/en_ewt-ud-dev.io
 tagged = zoo.TaggedSentences.from_file(path)
 model = zoo.load(ENCODER, task="tag", labels=tagged.labels)
 model.compile()
-model.fit(zoo.TaggedSentences([x for i, x in enumerate(tagged) if i % 5]), epochs=5)
+model.fit(zoo.TaggedSentences([x for i, x in enumerate(tagged) if i % 5]), epochs=4)
 print(model.score(zoo.TaggedSentences(list(tagged)[::5])).text(0))
 print([(span.text, span.label) for span in model.tag("Maria Lopez left Chicago to join Google.")])
 
@@ -100,7 +104,7 @@ layer = max(maps, key=lambda one: one.weights[:, it, animal].max())
 head = int(layer.weights[:, it, animal].argmax())
 print(f"layer {layer.layer}, head {head}: {layer.weights[head, it, animal]:.0%} of the weight")
 ka.plots.view(maps, layer.layer, head).save("attention.html")  # To explore in a browser.
-ka.plots.heads(layer)
+ka.plots.heads(dataclasses.replace(layer, weights=layer.weights[[head]]))
 
 # %% [markdown]
 # ## Pretraining

@@ -34,6 +34,7 @@ os.environ.update({json.dumps(SETTINGS)})
 # Where the package is: a clone's folder, a wheel, or on Colab and Kaggle a "git+https://..." URL.
 SOURCE = "../.."
 if not find_spec("keras_attn"):
+    assert SOURCE != "../.." or os.path.exists("../../zoo"), "Set SOURCE, just above."
     %pip install {{SOURCE}}"""
 # Debian has packed these files anew, so Keras's cache would refuse them.
 _FASHION_MNIST_FROM_DEBIAN = """

@@ -98,13 +98,12 @@ rise = -values[test, PAST - 56 : PAST - 52].mean(axis=1, keepdims=True)
 found["last year, plus the rise"] = year_ago[:, :AHEAD] + rise
 
 dates, last = readings.index[-AHEAD:], level[test][-1]
-axes = readings[-PAST:].plot(
-    figsize=(6, 3), style=".", color="grey", label="measured", x_compat=True
-)
+_, axes = plt.subplots(figsize=(8, 3), layout="constrained")
+axes.plot(readings[-2 * AHEAD :], ".", color="grey", label="measured")
 for name, forecast in found.items():
     axes.plot(dates, forecast[-1] + last, label=name)
 axes.set(ylabel="CO₂, ppm")
-axes.legend(fontsize="small")
+axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
 plt.show()
 
 errors = {name: abs(forecast - targets[test]).mean() for name, forecast in found.items()}

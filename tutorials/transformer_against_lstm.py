@@ -124,7 +124,7 @@ draw(results, "length", "milliseconds a step", log=True)
 
 # %% [markdown]
 # The LSTM loses on long rows although it does less arithmetic, because many small steps keep no
-# processor busy. But its time only doubles with a row's length, where attention's quadruples.
+# processor busy.
 #
 # ## Real text
 #

@@ -49,7 +49,7 @@ ka.plots.curves(history)
 # sentence. A score is the mean log-probability of the pieces.
 
 # %%
-sentence = "A boy in a red jacket is riding a bicycle."
+sentence = "A boy is trying to catch a red ball."
 for candidate in model.candidates(sentence, n_best=4):
     print(f"{candidate.score:6.2f}  {candidate.text}")
 
@@ -57,8 +57,8 @@ for candidate in model.candidates(sentence, n_best=4):
 # ## Alignments
 #
 # Nobody has told the model which word translates which. Yet to predict a German piece, its
-# cross-attention goes to the English piece that it needs. Where the two languages differ in order,
-# the line leaves the diagonal.
+# cross-attention goes to the English piece that it needs. German puts the second verb last, so
+# look for where the line leaves the diagonal.
 
 # %%
 ka.plots.alignment(model.attention_maps(sentence))

@@ -23,11 +23,11 @@ def load(
     base: PathLike | None = None,
     **settings: Any,
 ) -> Any:
-    """Loads a model of any shape, with its tokenizer and labels. No code in it is run.
+    """Loads a model, with its tokenizer and labels. No code in it is run.
 
     The result is a `Bert`, `ViT`, `Translator`, `LanguageModel` or `Transcriber`, or an export with
-    the same task methods. Those sort their texts into batches by length. TensorFlow on a CPU works
-    on two batches at once, and needs the memory for both.
+    the same task methods. With TensorFlow on a CPU, a task method works on two batches at once, and
+    needs the memory for both.
 
     Args:
         name: A `.keras` file, a name on the hub, or the folder of a checkpoint, an adapter or an

@@ -22,7 +22,7 @@ def page() -> str:
         heads, also = set(family.architectures.values()), _ALSO.get(family.config_class, {})
         tasks = sorted(heads.union(*(also.get(head, []) for head in heads)))
         formats = sorted({format for head in heads for format in formats_for(head, name)})
-        run = f"`{family.published[0]}`" if family.published else "none; generated weights only"
+        run = f"`{family.published[0]}`" if family.published else "none; random weights only"
         rows.append(f"| {name} | {', '.join(tasks)} | {run} | {', '.join(formats)} |")
     return re.sub(r"(?m)(^\|.*\n)+", "\n".join(rows) + "\n", PAGE.read_text("utf-8"), count=1)
 

@@ -9,6 +9,8 @@ import nbformat
 from docs.generate import reference
 from tutorials import run
 
+_WITHOUT_A_URL = "Its first code cell installs the package from `SOURCE`: set that to the git URL."
+
 
 def files(repo_url: str | None) -> dict[str, str | bytes]:
     """With the repository's address, each notebook installs the package from there."""
@@ -17,8 +19,9 @@ def files(repo_url: str | None) -> dict[str, str | bytes]:
         name, notebook = script.stem, run.with_stored_results(script)
         title, install, *cells = notebook.cells
         if repo_url:
-            install.source = install.source.replace('"../.."', f'"git+{repo_url}"')
-        parts = [title.source, f"[Download the notebook]({name}.ipynb){{ .md-button download }}"]
+            install.source = install.source.replace('"../.."', f'"git+{repo_url}"', 1)
+        button = f"[Download the notebook]({name}.ipynb){{ .md-button download }}"
+        parts = [title.source, button, "" if repo_url else _WITHOUT_A_URL]
         for cell in cells:
             if cell.cell_type == "markdown":
                 parts.append(reference.with_links(cell.source))

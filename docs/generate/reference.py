@@ -46,7 +46,9 @@ def methods(kind: Any) -> list[str]:
 
 def pages() -> dict[str, str]:
     entries = defaultdict(list)
-    for name, value in sorted(NAMES.items(), key=lambda item: item[0].lower()):
+    for name, value in sorted(
+        NAMES.items(), key=lambda item: (item[1] is not zoo.load, item[0].lower())
+    ):
         page = next(key for key, (_, fits) in _PAGES.items() if re.match(fits, value.__module__))
         shown = methods(value) or "false"
         options = f"options: {{members: {shown}, inherited_members: {shown}}}"

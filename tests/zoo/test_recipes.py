@@ -1,5 +1,6 @@
 """What the recipes do to the data and the weights."""
 
+import re
 import shutil
 
 import keras
@@ -102,3 +103,10 @@ def test_any_setting_on_the_command_line(command, eager):
     config = zoo.load("m.keras").config
     assert (config.optimizer, config.decay_tables) == ("adam", True)
     assert (config.weight_decay, config.split_length) == (0.5, None)
+
+
+def test_the_progress_bar_counts_the_steps_that_run(capsys, eager):
+    model, corpus = tiny.translator()
+    model.compile()
+    model.fit(corpus, batch_size=4, steps=6, verbose=2)  # An epoch has 4.
+    assert re.findall(r"(?m)^\d+/\d+", capsys.readouterr().out) == ["4/4", "2/2"]

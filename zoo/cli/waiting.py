@@ -33,7 +33,7 @@ def showing_waits() -> Iterator[None]:
                 dots.tick()
 
         watcher = threading.Thread(target=watch, daemon=True)
-        output: Any = _Watched(sys.stdout, dots) if sys.stdout.isatty() else sys.stdout
+        output: Any = _Watched(sys.stdout, dots)
         errors: Any = _Watched(sys.stderr, dots)
         watcher.start()
         try:

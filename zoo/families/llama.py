@@ -34,7 +34,7 @@ class LlamaTokenizer(TokenizerClass):
 
 class Llama(Decoder):
     name = "llama"
-    published = ("HuggingFaceTB/SmolLM2-135M-Instruct",)
+    published: tuple[str, ...] = ("HuggingFaceTB/SmolLM2-135M-Instruct",)
     architectures = {"LlamaForCausalLM": "generate"}
     prefix = "model."
     words = "embed_tokens.weight"

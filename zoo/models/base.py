@@ -305,7 +305,8 @@ class ZooModel(StoredModel, Engine):
             format: "ctranslate2" is for models that write text, and "onnx" and "litert" are for
                 encoders and ViTs. `zoo.load` opens their folders without Keras. "savedmodel" goes
                 from text or encoded images to the answer. Any other format, and any call with an
-                `input_signature`, is Keras's own export.
+                `input_signature`, is Keras's own export. So is the default, which writes a
+                SavedModel from tensors to logits, without the tokenizer.
             **kwargs: `quantize="int8"`, and `samples` of your inputs to check on; these two are
                 not for a SavedModel. `verbose=False` hides the report on int8. For a translator,
                 `prefix`, `by_sentence`, `beam_size` and `length_penalty`, as in `translate`. A

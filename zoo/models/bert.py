@@ -67,6 +67,10 @@ class Bert(ZooModel, TextTasks):
 
     Each task method takes a list and returns a list in the same order; one item gives one result.
 
+    Args:
+        config: The model's settings.
+        tokenizer: Its vocabulary. Without one, the model takes only ids.
+
     >>> model = zoo.Bert(zoo.BertConfig.of_size("tiny", vocab_size=50, task="answer"))
     >>> tuple(model({"token_ids": np.array([[2, 7, 8, 3]])}).shape)
     (1, 4, 2)

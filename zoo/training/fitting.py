@@ -18,6 +18,7 @@ from zoo.training.averaging import Average
 from zoo.training.batching import Batches
 from zoo.training.head_start import HeadStart
 from zoo.training.optimizers import RECIPE, learning_rate, unwrapped
+from zoo.training.progress import BudgetBar
 from zoo.training.resuming import Checkpoints, Saver
 from zoo.training.weighting import Weights
 
@@ -57,8 +58,8 @@ def planned(
     plan = {**given, "callbacks": callbacks, "epochs": epochs}
     if is_corpus:
         _plan_for_corpus(model, plan, limits, checkpoints)
-    if plan["epochs"] == _ENDLESS:
-        callbacks.append(_EpochsWithoutEnd())
+    if has_budget and not any(isinstance(x, keras.callbacks.ProgbarLogger) for x in callbacks):
+        callbacks.append(BudgetBar(budget, limits.steps, plan["epochs"] == _ENDLESS))
     peak = learning_rate(optimizer)  # A resumed run's own.
     saving = [each for each in callbacks if isinstance(each, keras.callbacks.ModelCheckpoint)]
     if schedule and saving:
@@ -123,20 +124,6 @@ def _suit_rate(model: Any, examples: int) -> None:
     if model.config.learning_rate is None and is_usual:
         rate = recipes.learning_rate(model.config, model._trained, examples)
         unwrapped(model.optimizer).learning_rate = rate
-
-
-class _EpochsWithoutEnd(keras.callbacks.ProgbarLogger):
-    """Prints "Epoch 3" where Keras would print "Epoch 3/1000000"."""
-
-    accepts_late_logs = True
-
-    def set_params(self, params: dict[str, Any]) -> None:
-        super().set_params({**params, "epochs": 1})
-
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        if self.verbose:
-            print(f"Epoch {epoch + 1}")
-        super().on_epoch_begin(epoch, logs)
 
 
 class _Cursor(keras.callbacks.Callback):
