@@ -5,7 +5,7 @@
 # and to find names. Then you will look inside BERT, and pretrain a tiny one to see what pretraining
 # buys.
 #
-# **Time:** about 23 minutes on one CPU core. **Downloads:** models of 530 MB, SST-2 (Socher et al.
+# **Time:** about 14 minutes on one CPU core. **Downloads:** models of 530 MB, SST-2 (Socher et al.
 # 2013), STS-B (the SemEval STS organisers) and UNER (Mayhew et al. 2024).
 
 # %%

@@ -4,7 +4,7 @@
 # You will train a classifier on two devices, pull the plug on a run and resume it, and export it
 # for TensorFlow Serving. Each time, you will check that the result has not changed.
 #
-# **Time:** about 10 minutes on one CPU core. **Downloads:** a model of 90 MB, and banking77
+# **Time:** about 7 minutes on one CPU core. **Downloads:** a model of 90 MB, and banking77
 # (Casanueva et al. 2020). It needs the TensorFlow backend.
 #
 # With no second GPU at hand, we split the CPU in two. That must come before any tensor is made, so

@@ -4,7 +4,7 @@
 # You will forecast carbon dioxide at Mauna Loa half a year ahead. The model is our encoder, with a
 # part that you write yourself: an attention bias that knows the seasons.
 #
-# **Time:** about 4 minutes on one CPU core. **Downloads:** none. The weekly readings (Keeling and
+# **Time:** about 2 minutes on one CPU core. **Downloads:** none. The weekly readings (Keeling and
 # Whorf 2004) come with `pip install statsmodels`.
 
 # %%

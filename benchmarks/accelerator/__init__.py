@@ -1,1 +1,1 @@
-"""First contact with a GPU or TPU: results against the CPU's, and speed beside plain PyTorch."""
+"""Checks a GPU or TPU: results against the CPU's, and speed beside plain PyTorch."""
