@@ -96,6 +96,7 @@ print([(span.text, span.label) for span in model.tag("Maria Lopez left Chicago t
 #
 # We search the heads of the original BERT for the one in which "it" attends most to "animal". One
 # head among 144 is a curiosity rather than an explanation: try "wide" in place of "tired".
+# The picture has that head alone, and so calls it head 0.
 
 # %%
 maps = zoo.load(BERT).attention_maps("The animal didn't cross the street because it was too tired.")

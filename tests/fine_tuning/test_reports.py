@@ -103,5 +103,6 @@ def test_before_any_step_it_is_near_logistic_regression_on_the_vectors(data_fold
     baseline = linear.LogisticRegression(C=30).fit(model.embed(x), y)
     start = head_start.HeadStart(train, head_start.Weights(), None, None)
     start.set_model(model)
+    start.set_params({"verbose": 0})
     start.on_train_begin()
     assert model.score(held)["accuracy"] > 100 * baseline.score(model.embed(new_x), new_y) - 4
